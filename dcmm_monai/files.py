@@ -21,10 +21,14 @@ def is_litter(name: str) -> bool:
 
 def data_files(folder: Path) -> Iterator[Path]:
     """Every data file below `folder`, in a fixed order. Linked folders are followed once."""
-    seen = set()
+    seen = {os.path.realpath(folder)}
     for parent, folders, names in os.walk(folder, followlinks=True):
-        seen.add(os.path.realpath(parent))
-        folders[:] = sorted(f for f in folders if not is_litter(f) and os.path.realpath(Path(parent, f)) not in seen)
+        found, folders[:] = sorted(folders, key=lambda name: (Path(parent, name).is_symlink(), name)), []
+        for name in found:
+            if not is_litter(name) and (place := os.path.realpath(Path(parent, name))) not in seen:
+                seen.add(place)
+                folders.append(name)
+        folders.sort()
         yield from (Path(parent, name) for name in sorted(names) if not is_litter(name))
 
 

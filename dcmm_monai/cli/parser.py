@@ -16,6 +16,7 @@ from dcmm_monai.cli.options import (
     path,
     point,
 )
+from dcmm_monai.deploy import FORMATS
 from dcmm_monai.errors import reported
 
 _RUN = "the folder that training wrote"
@@ -138,5 +139,5 @@ def _explain(parser: argparse.ArgumentParser) -> None:
 
 def _export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=path, metavar="RUN", help=_RUN)
-    parser.add_argument("--format", required=True, choices=("torchscript", "onnx", "label", "deploy"))
+    parser.add_argument("--format", required=True, choices=FORMATS)
     add_output_option(parser)

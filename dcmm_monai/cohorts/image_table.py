@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -50,9 +50,12 @@ def image_tables(files: Iterable[Path], task: Task) -> tuple[list[Table], list[s
 
 def only_table(path: Path, task: Task) -> Table | None:
     """The table `path`, or the one that lists images in that folder; None if the folder has none."""
-    tables = image_tables(data_files(path), task)[0] if path.is_dir() else [read_image_table(path, task)]
+    return one_of(image_tables(data_files(path), task)[0], path) if path.is_dir() else read_image_table(path, task)
+
+
+def one_of(tables: Sequence[Table], folder: Path) -> Table | None:
     if len(tables) > 1:
-        raise UserError(f"{path}: give one of its tables: {', '.join(table.path.name for table in tables)}")
+        raise UserError(f"{folder}: give one of its tables: {', '.join(table.path.name for table in tables)}")
     return tables[0] if tables else None
 
 

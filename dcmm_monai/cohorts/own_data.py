@@ -6,7 +6,14 @@ from pathlib import Path
 
 from dcmm_monai.cohorts.class_folders import read_class_folders
 from dcmm_monai.cohorts.cohort import Case, Cohort
-from dcmm_monai.cohorts.image_table import image_tables, labelled_cohort, named_path, read_image_table, unlabelled_cases
+from dcmm_monai.cohorts.image_table import (
+    image_tables,
+    labelled_cohort,
+    named_path,
+    one_of,
+    read_image_table,
+    unlabelled_cases,
+)
 from dcmm_monai.cohorts.labels import NO_PATIENTS
 from dcmm_monai.cohorts.reader import FaultyTable, Reader
 from dcmm_monai.cohorts.splits import check_patients
@@ -81,12 +88,9 @@ class ImageReader(Reader):
 
     def _read_own(self, path: Path, files: Sequence[Path], task: Task) -> Cohort:
         tables, unused = image_tables(files, task) if path.is_dir() else ([read_image_table(path, task)], [])
-        tables = [table for table in tables if table.has(task.target.name)] or tables
-        if len(tables) > 1:
-            raise UserError(f"{path}: give one of its tables: {', '.join(table.path.name for table in tables)}")
         cohort: Cohort | None
-        if tables:
-            cohort = self.read_rows(tables[0], task)
+        if table := one_of([table for table in tables if table.has(task.target.name)] or tables, path):
+            cohort = self.read_rows(table, task)
         elif not (images := list(filter(self.is_image, files))):
             raise self._unexpected(path, "holds no images", unused)
         else:

@@ -45,9 +45,3 @@ def app_folder(run: Path, output_dir: Path, package: str) -> Iterator[Path]:
         write_text(draft / "start.py", _START.format(package=package))
         shutil.copyfile(code.joinpath(*package.split(".")[1:], "README.md"), draft / "README.md")
         yield draft
-
-
-def input_kind(run: Path) -> str:
-    """What the run's preprocessing opens: a "nodule", a "matrix" or a "picture"."""
-    config = (run / "configs" / "inference.json").read_text(encoding="utf-8")
-    return "nodule" if "LoadNoduled" in config else "matrix" if "LoadConnectomed" in config else "picture"

@@ -8,6 +8,7 @@ from typing import Any
 from dcmm_monai import __version__
 from dcmm_monai.engines.predictor import Predictor
 from dcmm_monai.metrics import THRESHOLD_RULE, finding_of
+from dcmm_monai.runs.kinds import Kind
 
 FILES = {"torchscript": "model.ts", "onnx": "model.onnx"}
 TOLERANCE = 1e-3
@@ -24,7 +25,7 @@ def describe(predictor: Predictor, format: str) -> dict[str, Any]:
     """The content of `contract.json`."""
     metadata, task = predictor.bundle.metadata, predictor.task
     image = metadata["network_data_format"]["inputs"]["image"]
-    hounsfield = image["format"] == "hounsfield"
+    hounsfield = predictor.bundle.kind is Kind.NODULES
     steps = getattr(predictor.preprocessing, "transforms", [predictor.preprocessing])
     return {
         "name": metadata["name"],

@@ -101,6 +101,4 @@ def _check_and_write_example(predictor: Predictor, folder: Path) -> None:
 
 
 def _scores(predictor: Predictor, images: np.ndarray) -> np.ndarray:
-    output = predictor.analyse(images)
-    by_prototypes = output.prototype_scores if predictor.by_prototypes else None
-    return (output.scores if by_prototypes is None else by_prototypes).numpy()
+    return predictor.network.answer(predictor.analyse(images)).numpy()

@@ -10,6 +10,7 @@ from scipy import ndimage
 from scipy.sparse.csgraph import connected_components
 
 from dcmm_monai.errors import UserError
+from dcmm_monai.images.itk_volume import read_itk_header
 from dcmm_monai.images.outlines import APART_MM, Outline, box_distances
 from dcmm_monai.images.series import group_series
 from dcmm_monai.images.volume import Layout, Volume
@@ -48,27 +49,6 @@ class Grid:
         return image
 
 
-def header_of(path: Path) -> sitk.ImageFileReader:
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
-    try:
-        reader.ReadImageInformation()
-    except RuntimeError as error:
-        raise UserError(f"{path}: is damaged, or is no image that a viewer opens") from error
-    return reader
-
-
-def check_complete(volume: Volume) -> None:
-    """A series with a gap has not arrived whole, and a viewer would number its slices wrongly."""
-    steps = np.diff(volume.heights)
-    if steps.size and (gaps := np.flatnonzero(steps > 1.5 * (usual := np.quantile(steps, 0.5, method="lower")))).size:
-        below, above = volume.origins[gaps[0] : gaps[0] + 2, 2]
-        raise UserError(
-            f"{volume.source}: slices are missing between z = {below:g} and {above:g} mm"
-            f" (the others are {usual:g} mm apart)"
-        )
-
-
 def nodule_masks(voxels: np.ndarray, volume: Volume, stem: Path) -> list[Path]:
     """A mask file for each nodule among (n, 3) `voxels`. Pieces that lie close together are one nodule."""
     everything = Outline.of(voxels)
@@ -96,7 +76,7 @@ def _directions(volume: Volume) -> np.ndarray:
     if volume.dicom and (slices := group_series(volume.dicom[:1])[0].slices):
         across, down = np.reshape(slices[0].orientation, (2, 3))
         return np.array([across, down, np.cross(across, down)])
-    header, directions = header_of((volume.dicom or (volume.source,))[0]), np.eye(3)
+    header, directions = read_itk_header((volume.dicom or (volume.source,))[0]), np.eye(3)
     axes = header.GetDimension()
     directions[:axes, :axes] = np.reshape(header.GetDirection(), (axes, axes)).T
     return directions

@@ -3,7 +3,6 @@
 import numpy as np
 
 from dcmm_monai.cohorts.cohort import Case
-from dcmm_monai.engines.predictor import Predictor
 from dcmm_monai.explain.drawing import MODEL_COLOUR, READER_COLOUR, with_outline
 from dcmm_monai.explain.explanation import Nodule
 from dcmm_monai.explain.views import LUNG_WINDOW, magnify, windowed
@@ -12,15 +11,9 @@ from dcmm_monai.images.regions import Sphere
 from dcmm_monai.images.volume import Volume
 from dcmm_monai.images.volume_files import open_volume
 from dcmm_monai.images.windows import paste_masks
-from dcmm_monai.transforms import LoadNoduled
 from dcmm_monai.transforms.samples import Samples
 
 _CONTEXT_MM = 50
-
-
-def marks_nodules(predictor: Predictor) -> bool:
-    """Whether the model takes a CT with a marked nodule, and not a whole image."""
-    return any(isinstance(step, LoadNoduled) for step in getattr(predictor.preprocessing, "transforms", ()))
 
 
 def locate_nodule(case: Case, samples: Samples, masks: np.ndarray | None) -> Nodule:

@@ -31,9 +31,7 @@ def occlusion_shifts(
     hottest = np.argsort(-ranks, axis=1)[:, : max(1, round(HIDDEN_SHARE * len(filled)))]
     np.put_along_axis(hidden[1:], filled[hottest], True, axis=1)
     output = predictor.analyse(hide(image, hidden.reshape(-1, rows, columns)))
-    scores = (
-        output.prototype_scores if predictor.by_prototypes and output.prototype_scores is not None else output.scores
-    )
+    scores = predictor.network.answer(output)
 
     first, shifts = int(output.attribute_tokens is not None), {}
     mapped = list(zip(predictor.task.labels, predictor.estimates(scores.cpu().numpy()), strict=True))[first:]

@@ -12,11 +12,12 @@ from dcmm_monai.engines.predictor import Predictor
 from dcmm_monai.explain.case import scored_from
 from dcmm_monai.explain.corrections import corrected_scores
 from dcmm_monai.explain.imprecision import CENTRE_ERROR_MM, DIAMETER_ERROR, THICK_MM, as_sphere, roughly, thickened
-from dcmm_monai.explain.nodules import marks_nodules, pasted
+from dcmm_monai.explain.nodules import pasted
 from dcmm_monai.explain.occlusion import occlusion_shifts
 from dcmm_monai.images.markings import Marking, locate
 from dcmm_monai.images.outlines import Outline
 from dcmm_monai.images.volume import Volume
+from dcmm_monai.runs.kinds import Kind
 from dcmm_monai.transforms.samples import Samples, prepare
 
 AS_GIVEN, UNBIASED = "as given", "lambda = 0"
@@ -55,7 +56,7 @@ class Trial:
 def trial_inputs(predictor: Predictor, case: Case) -> Inputs:
     """The part that needs no network. A case gets the same random draws in every run."""
     random = np.random.default_rng(zlib.crc32(case.case_id.encode()))
-    if not marks_nodules(predictor):
+    if predictor.bundle.kind is not Kind.NODULES:
         return Inputs(predictor.prepare(case), random)
     loaded = predictor.preprocessing(case.inputs(), end=1)
     volume, markings = loaded["volume"], loaded["markings"]

@@ -10,7 +10,7 @@ from PIL import Image
 from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.images.grid import to_source_grid
 from dcmm_monai.images.picture import load_picture
-from dcmm_monai.images.pixels import to_bytes
+from dcmm_monai.images.pixels import to_bytes, to_image
 from dcmm_monai.transforms.picture import single_file
 from dcmm_monai.transforms.samples import Samples
 
@@ -91,8 +91,7 @@ def magnify(plane: np.ndarray, corner: np.ndarray, extent: np.ndarray, side: int
 
 
 def _image(pixels: np.ndarray) -> Image.Image:
-    levels = to_bytes(pixels)
-    return Image.fromarray(levels[0] if len(levels) == 1 else np.moveaxis(levels, 0, -1))
+    return to_image(to_bytes(pixels))
 
 
 def _fitted(

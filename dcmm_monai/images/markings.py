@@ -106,15 +106,5 @@ def _shares(amounts: np.ndarray, first: int) -> dict[int, float]:
 
 
 def _check_no_gap(volume: Volume, low: float, high: float) -> None:
-    """Refuse where unscanned body lies between two heights, or right next to them."""
-    steps = np.diff(volume.heights)
-    if not steps.size:
-        return
-    usual = float(np.median(steps)) if steps.size > 2 else float(steps.min())
-    wide = steps > max(1.5 * usual, 1.1 * volume.thickness)
-    if (gaps := np.flatnonzero(wide & (volume.heights[1:] >= low) & (volume.heights[:-1] <= high))).size:
-        below, above = volume.origins[gaps[0] : gaps[0] + 2, 2]
-        raise UserError(
-            f"{volume.source}: slices are missing at the nodule, between z = {below:g} and {above:g} mm"
-            f" (the others are {usual:g} mm apart)"
-        )
+    """Slices that overlap can lose one and still leave no part of the body unscanned."""
+    volume.check_no_gap(low, high, tolerated_mm=1.1 * volume.thickness)

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from scipy.spatial.distance import pdist
 
 from dcmm_monai.errors import UserError
+from dcmm_monai.images.itk_volume import read_itk_volume
 from dcmm_monai.images.regions import Contours
 from dcmm_monai.images.volume import Volume
-from dcmm_monai.images.volume_files import read_itk_volume
 
 MAX_DIAMETER_MM = 150
 SAME_SLICE_MM = 0.05
@@ -111,11 +111,11 @@ def fill_contours(contours: Contours, slice_z: np.ndarray) -> np.ndarray:
     corners = np.array([(k, *extreme(points, axis=0)) for k, _, points in rings for extreme in (np.min, np.max)])
     start = corners.min(axis=0)
     mask = np.zeros(corners.max(axis=0) - start + 1, bool)
-    pixels = np.argwhere(np.ones(mask.shape[1:], bool)) + start[1:]
     for k, encloses, points in sorted(rings, key=lambda ring: not ring[1]):
         closed = points if (points[0] == points[-1]).all() else np.vstack([points, points[:1]])
-        plane = mask[k - start[0]]
-        plane[Polygon(closed, closed=True).contains_points(pixels).reshape(plane.shape)] = encloses
+        plane, low = mask[k - start[0]], points.min(axis=0)
+        pixels = np.argwhere(np.ones(points.max(axis=0) - low + 1, bool)) + low
+        plane[tuple((pixels[Polygon(closed, closed=True).contains_points(pixels)] - start[1:]).T)] = encloses
         plane[tuple((points - start[1:]).T)] = False
     return np.argwhere(mask) + start
 

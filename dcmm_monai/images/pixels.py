@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from dcmm_monai.errors import UserError
 
@@ -53,6 +54,11 @@ def to_bytes(pixels: np.ndarray) -> np.ndarray:
     for rows in bands(pixels.shape[1]):
         levels[:, rows] = pixels[:, rows] * 255 + 0.5
     return levels
+
+
+def to_image(levels: np.ndarray) -> Image.Image:
+    """(1 or 3, H, W) uint8 for Pillow."""
+    return Image.fromarray(levels[0] if len(levels) == 1 else np.moveaxis(levels, 0, -1))
 
 
 def bands(height: int) -> list[slice]:

@@ -1,36 +1,16 @@
 """DICOM files grouped into series by their headers, whatever the files and folders are called."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from pydicom import Dataset, uid
-from pydicom.filereader import read_partial
-from pydicom.tag import Tag
+from pydicom import uid
 
 from dcmm_monai.errors import Problems, UserError
 from dcmm_monai.files import data_files
-
-_TAGS = {
-    keyword: Tag(keyword)
-    for keyword in (
-        "ImageType",
-        "Modality",
-        "SliceThickness",
-        "StudyInstanceUID",
-        "SeriesInstanceUID",
-        "InstanceNumber",
-        "ImagePositionPatient",
-        "ImageOrientationPatient",
-        "NumberOfFrames",
-        "Rows",
-        "Columns",
-        "PixelSpacing",
-    )
-}
-_LAST_TAG = int(max(_TAGS.values()))
+from dcmm_monai.images.headers import header_texts
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,26 +79,23 @@ def _read_instance(path: Path) -> Instance | None:
         with path.open("rb") as file:
             if file.read(132)[128:] != b"DICM" and path.suffix.casefold() != ".dcm":
                 return None
-            file.seek(0)
-            header = read_partial(
-                file, lambda tag, *_: int(tag) > _LAST_TAG, force=True, specific_tags=list(_TAGS.values())
-            )
-        kind = header.file_meta.get("MediaStorageSOPClassUID")
+            header = defaultdict(str, header_texts(file))
+        kind = header["MediaStorageSOPClassUID"]
         if kind == uid.MediaStorageDirectoryStorage:
             return None
         instance = Instance(
             path=path,
-            series_uid=_text(header, "SeriesInstanceUID"),
-            study_uid=_text(header, "StudyInstanceUID"),
-            modality=_text(header, "Modality"),
-            number=float(_text(header, "InstanceNumber") or 0),
-            position=_numbers(header, "ImagePositionPatient"),
-            orientation=_numbers(header, "ImageOrientationPatient"),
-            spacing=_numbers(header, "PixelSpacing"),
-            thickness=float(_text(header, "SliceThickness") or 0),
-            shape=(header.get("Rows") or 0, header.get("Columns") or 0),
-            frames=int(_text(header, "NumberOfFrames") or 1),
-            localizer="LOCALIZER" in _text(header, "ImageType"),
+            series_uid=header["SeriesInstanceUID"],
+            study_uid=header["StudyInstanceUID"],
+            modality=header["Modality"],
+            number=float(header["InstanceNumber"] or 0),
+            position=_numbers(header["ImagePositionPatient"]),
+            orientation=_numbers(header["ImageOrientationPatient"]),
+            spacing=_numbers(header["PixelSpacing"]),
+            thickness=float(header["SliceThickness"] or 0),
+            shape=(int(header["Rows"] or 0), int(header["Columns"] or 0)),
+            frames=int(header["NumberOfFrames"] or 1),
+            localizer="LOCALIZER" in header["ImageType"],
         )
     except OSError as error:
         raise UserError(f"cannot be read ({error.strerror or 'its DICOM header is damaged'})") from error
@@ -129,12 +106,6 @@ def _read_instance(path: Path) -> Instance | None:
     return instance
 
 
-def _text(header: Dataset, keyword: str) -> str:
-    """From the stored bytes: pydicom's conversion of values would double the time that a series takes."""
-    element = header.get_item(_TAGS[keyword])
-    return element.value.decode("latin-1").strip(" \0") if element is not None and element.value else ""
-
-
-def _numbers(header: Dataset, keyword: str) -> tuple[float, ...]:
-    numbers = tuple(float(part) for part in _text(header, keyword).split("\\") if part)
-    return numbers if np.isfinite(sum(numbers)) else ()
+def _numbers(text: str) -> tuple[float, ...]:
+    numbers = tuple(float(part) for part in text.split("\\") if part)
+    return numbers if math.isfinite(sum(numbers)) else ()

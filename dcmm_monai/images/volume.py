@@ -1,5 +1,6 @@
 """A CT volume in one axial order, however it was stored."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,6 +10,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from dcmm_monai.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,33 @@ class Volume:
         in_plane = (points - self._origin(index)) @ np.linalg.pinv(self.steps)
         return np.concatenate([np.expand_dims(index, -1), in_plane], axis=-1)
 
+    def check_no_gap(self, low: float = -np.inf, high: float = np.inf, tolerated_mm: float = 0) -> None:
+        """Refuse where slices are missing between two heights, or right next to them."""
+        if not (steps := np.diff(self.heights)).size:
+            return
+        usual = np.quantile(steps, 0.5, method="lower")
+        wide = steps > max(1.5 * usual, tolerated_mm)
+        if (gaps := np.flatnonzero(wide & (self.heights[1:] >= low) & (self.heights[:-1] <= high))).size:
+            below, above = self.origins[gaps[0] : gaps[0] + 2, 2]
+            raise UserError(
+                f"{self.source}: slices are missing{' at the nodule,' * math.isfinite(low)}"
+                f" between z = {below:g} and {above:g} mm (the others are {usual:g} mm apart)"
+            )
+
     def _origin(self, index: np.ndarray) -> np.ndarray:
         beyond = index - np.clip(index, 0, self.shape[0] - 1)
         within = np.stack([np.interp(index, np.arange(self.shape[0]), axis) for axis in self.origins.T], axis=-1)
         return within + np.multiply.outer(beyond * self.thickness, self.normal)
+
+
+def volume_of_array(source: Path, stored: np.ndarray, origin: np.ndarray, steps: np.ndarray) -> Volume:
+    """`stored` in any order of axes, with its first voxel's place and the (3, 3) step along each axis."""
+    layout = Layout.of(steps)
+    array, steps = layout.from_stored(stored), steps[list(layout.order)]
+    if 1 in array.shape[1:]:
+        raise UserError(f"{source}: is a single coronal or sagittal slice; axial slices are needed")
+    for axis in layout.flipped:
+        origin = origin + steps[axis] * (array.shape[axis] - 1)
+        steps[axis] *= -1
+    origins = origin + np.outer(np.arange(len(array)), steps[0])
+    return Volume(source, array.shape, origins, steps[1:], float(np.linalg.norm(steps[0])), array.__getitem__)

@@ -1,6 +1,6 @@
 """Pure functions from a predictions table to numbers."""
 
-from dcmm_monai.metrics.answers import finding_of
+from dcmm_monai.metrics.answers import finding_of, finding_word
 from dcmm_monai.metrics.baselines import Baselines
 from dcmm_monai.metrics.calibration import THRESHOLD_RULE, choose_threshold, fit_calibration
 from dcmm_monai.metrics.comparison import by_fold, compare
@@ -14,6 +14,7 @@ __all__ = [
     "choose_threshold",
     "compare",
     "finding_of",
+    "finding_word",
     "fit_calibration",
     "flatten",
     "format_comparison",

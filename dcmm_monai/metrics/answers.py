@@ -19,6 +19,12 @@ def finding_of(label: Label) -> str:
     return label.finding or (label.classes[1] if len(label.classes) == 2 else "")
 
 
+def finding_word(label: Label) -> str:
+    """That question in a clinician's words."""
+    finding = finding_of(label)
+    return label.word(label.classes.index(finding)) if finding and label.classes else finding
+
+
 def has_finding(label: Label, truth: np.ndarray) -> np.ndarray:
     """Whether each mean rating or class index is the label's finding."""
     return truth == label.classes.index(finding_of(label)) if label.cutoff is None else truth > label.cutoff

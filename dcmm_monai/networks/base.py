@@ -80,7 +80,10 @@ class Network(nn.Module, ABC):
 
     def forward(self, images: Tensor) -> Tensor:
         """One tensor in and one out, as MONAI's verification and export commands need."""
-        output = self.analyse(images)
+        return self.answer(self.analyse(images))
+
+    def answer(self, output: Output) -> Tensor:
+        """The scores that count: the prototypes' under `prototype_inference`, otherwise the heads'."""
         by_prototypes = output.prototype_scores if self.prototype_inference else None
         return output.scores if by_prototypes is None else by_prototypes
 

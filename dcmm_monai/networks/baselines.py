@@ -68,6 +68,8 @@ def baseline_definition(name: str, network_def: dict[str, Any]) -> dict[str, Any
     classes: dict[str, type] = {"vit": ViT, "sbm": SBMTransformer} | dict.fromkeys(TIMM_BASELINES, TimmClassifier)
     if name not in classes:
         raise UserError(f"baseline is {name!r}, but must be one of {', '.join(classes)}")
-    shared = {key: value for key, value in network_def.items() if key in inspect.signature(classes[name]).parameters}
+    bases = [base for base in classes[name].__mro__ if issubclass(base, Network)]
+    taken = {key for base in bases for key in inspect.signature(base).parameters}
+    shared = {key: value for key, value in network_def.items() if key in taken}
     architecture = {"architecture": TIMM_BASELINES[name]} if name in TIMM_BASELINES else {}
     return {"_target_": f"dcmm_monai.networks.{classes[name].__name__}", **shared, **architecture}

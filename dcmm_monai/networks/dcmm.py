@@ -1,6 +1,7 @@
 """DCMM-Transformer: a ViT whose attention is biased by learned communities of patches."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +14,8 @@ from dcmm_monai.networks.vit import ViT
 
 
 class DCMMTransformer(ViT):
-    """
+    """It takes the arguments of `ViT`, and these.
+
     Args:
         formulation: "paper" (its equations), "reference" (its authors' code), "balanced" (which also rewards an even
             use of the communities) or "anatomical" (which also keeps each one alike in `patch_traits`).
@@ -29,15 +31,7 @@ class DCMMTransformer(ViT):
 
     def __init__(
         self,
-        num_values: Sequence[int],
-        ordinal: Sequence[bool],
-        img_size: int = 224,
-        patch_size: int = 16,
-        in_channels: int = 3,
-        dim: int = 384,
-        depth: int = 12,
-        num_heads: int = 6,
-        drop_path: float = 0.0,
+        *heads: Any,
         formulation: str = "anatomical",
         blocks: Sequence[int] = (-1,),
         communities: int = 100,
@@ -45,13 +39,14 @@ class DCMMTransformer(ViT):
         entropy_weight: float = 0.1,
         degree: bool = True,
         mixed_membership: bool = True,
+        **sizes: Any,
     ) -> None:
-        super().__init__(num_values, ordinal, img_size, patch_size, in_channels, dim, depth, num_heads, drop_path)
+        super().__init__(*heads, **sizes)
         if formulation not in FORMULATIONS:
             raise UserError(f"formulation is {formulation!r}, but must be one of {', '.join(FORMULATIONS)}")
         self.formulation, self.entropy_weight = formulation, entropy_weight
         self.replace_attention(
-            blocks, lambda: DCMMAttention(dim, num_heads, formulation, communities, strength, degree, mixed_membership)
+            blocks, lambda *size: DCMMAttention(*size, formulation, communities, strength, degree, mixed_membership)
         )
 
     def analyse(self, images: Tensor, maps: bool = False) -> Output:

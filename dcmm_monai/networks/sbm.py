@@ -1,6 +1,7 @@
 """SBM-Transformer (Cho et al. 2022), a baseline: attention under a mask sampled from a block model."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -41,19 +42,8 @@ class SBMAttention(Attention):
 
 
 class SBMTransformer(ViT):
-    def __init__(
-        self,
-        num_values: Sequence[int],
-        ordinal: Sequence[bool],
-        img_size: int = 224,
-        patch_size: int = 16,
-        in_channels: int = 3,
-        dim: int = 384,
-        depth: int = 12,
-        num_heads: int = 6,
-        drop_path: float = 0.0,
-        blocks: Sequence[int] = (-1,),
-        communities: int = 100,
-    ) -> None:
-        super().__init__(num_values, ordinal, img_size, patch_size, in_channels, dim, depth, num_heads, drop_path)
-        self.replace_attention(blocks, lambda: SBMAttention(dim, num_heads, communities, 1 + self.encoder.grid**2))
+    """It takes the arguments of `ViT`, the `blocks` that carry the mask, and the number of `communities`."""
+
+    def __init__(self, *heads: Any, blocks: Sequence[int] = (-1,), communities: int = 100, **sizes: Any) -> None:
+        super().__init__(*heads, **sizes)
+        self.replace_attention(blocks, lambda *size: SBMAttention(*size, communities, 1 + self.encoder.grid**2))

@@ -36,12 +36,14 @@ class ViT(Network):
     def load_pretrained(self, source: str) -> None:
         self.encoder.load_pretrained(source, own=("community_",))
 
-    def replace_attention(self, blocks: Sequence[int], make: Callable[[], Attention]) -> None:
+    def replace_attention(self, blocks: Sequence[int], make: Callable[[int, int], Attention]) -> None:
+        """`make` gets the width and the number of heads."""
         depth = len(self.encoder.blocks)
         for index in blocks:
             if not -depth <= index < depth:
                 raise UserError(f"blocks names block {index}, but the network has {depth} (from 0, or back from −1)")
-            cast(Block, self.encoder.blocks[index]).attn = make()
+            block = cast(Block, self.encoder.blocks[index])
+            block.attn = make(self.target_head.in_features, block.attn.num_heads)
 
     def analyse(self, images: Tensor, maps: bool = False) -> Output:
         return self.traced(images, maps)[0]

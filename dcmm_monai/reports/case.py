@@ -9,7 +9,7 @@ from dcmm_monai.explain import Explanation, Nodule
 from dcmm_monai.explain.drawing import MODEL_COLOUR, READER_COLOUR, community_colour
 from dcmm_monai.explain.nodules import context_mm, plain_slice, slice_picture, whole_slice
 from dcmm_monai.explain.views import SOFT_TISSUE_WINDOW
-from dcmm_monai.metrics import finding_of
+from dcmm_monai.metrics import finding_of, finding_word
 from dcmm_monai.reports.figures import (
     attention_figure,
     community_figure,
@@ -55,7 +55,7 @@ def _context(e: Explanation, brief: bool) -> dict[str, Any]:
         "label": label,
         "noun": e.task.case_noun,
         "finding": finding,
-        "finding_word": label.word(label.classes.index(finding)) if finding and label.classes else finding,
+        "finding_word": finding_word(label),
         "validation": None,
         "comparison": None,
         "colours": {"model": MODEL_COLOUR, "reader": READER_COLOUR},

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from dcmm_monai.metrics import THRESHOLD_RULE, by_fold, finding_of
+from dcmm_monai.metrics import THRESHOLD_RULE, by_fold, finding_of, finding_word
 from dcmm_monai.metrics.answers import checklist_label, model_answers, rounded
 from dcmm_monai.metrics.bootstrap import FEW_PATIENTS, patient_codes
 from dcmm_monai.metrics.summary import count_cases, flagged
@@ -84,7 +84,7 @@ def cohort_report(context: CohortReport) -> str:
         task=task,
         label=label,
         noun=task.case_noun,
-        finding=label.word(label.classes.index(finding)) if finding and label.classes else finding,
+        finding=finding_word(label),
         results=context.summary["per_case"][label.name],
         rated=count_cases(cases.loc[rows.index]),
         without_patient=int((cases["patient_id"].astype("string").fillna("") == "").sum()),

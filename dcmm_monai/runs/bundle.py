@@ -13,6 +13,7 @@ from monai.bundle import ComponentLocator, ConfigParser
 
 from dcmm_monai.errors import Problems, UserError, user_error_behind
 from dcmm_monai.files import read_json
+from dcmm_monai.runs.kinds import Kind
 from dcmm_monai.runs.shipped import find_bundle
 from dcmm_monai.task import Task
 
@@ -29,16 +30,20 @@ class Bundle:
 
     @classmethod
     def open(
-        cls, name: str | Path, kind: str = "train", overlays: Sequence[Path] = (), overrides: Mapping[str, Any] = {}
+        cls,
+        name: str | Path,
+        which: str = "train",
+        overlays: Sequence[Path] = (),
+        overrides: Mapping[str, Any] = {},
     ) -> "Bundle":
-        """What `monai.bundle run` would make of the config `kind`, overlay files and overrides such as `a#b`."""
+        """What `monai.bundle run` would make of the config `which`, overlay files and overrides such as `a#b`."""
         root = find_bundle(name)
-        files = [root / "configs" / f"{kind}.json", *overlays]
+        files = [root / "configs" / f"{which}.json", *overlays]
         try:
             config = ConfigParser.load_config_files([str(file) for file in files])
         except (KeyError, OSError, ValueError) as error:
             raise UserError(f"{', '.join(map(str, files))}: cannot be read ({error})") from error
-        return cls(root, config).changed(overrides).checked(kind)
+        return cls(root, config).changed(overrides).checked(which)
 
     def changed(self, overrides: Mapping[str, Any]) -> "Bundle":
         parser = ConfigParser(copy.deepcopy(self.config))
@@ -49,9 +54,9 @@ class Bundle:
                 raise UserError(f"--{key}: the config has no such entry") from error
         return Bundle(self.root, parser.get())
 
-    def checked(self, kind: str) -> "Bundle":
+    def checked(self, which: str) -> "Bundle":
         """Refuse keys that nothing reads and values of the wrong kind, as MONAI accepts any."""
-        files = [self.root / "configs" / f"{name}.json" for name in ("train", kind)]
+        files = [self.root / "configs" / f"{name}.json" for name in ("train", which)]
         usual = {key: value for file in files if file.is_file() for key, value in read_json(file).items()}
         config = {key: _literals(value) for key, value in self.config.items() if key != "_meta_"}
         text, problems = json.dumps(config, default=str), Problems()
@@ -71,6 +76,10 @@ class Bundle:
     @cached_property
     def metadata(self) -> dict[str, Any]:
         return read_json(self.root / "configs" / "metadata.json")
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.of_config(self.config)
 
     def build(self, key: str) -> Any:
         """A new instance of the component `key`; None if the config has none."""

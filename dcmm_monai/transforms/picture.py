@@ -11,7 +11,7 @@ from dcmm_monai.errors import UserError
 from dcmm_monai.images.facts import fingerprint
 from dcmm_monai.images.masks import load_mask
 from dcmm_monai.images.picture import load_picture
-from dcmm_monai.images.pixels import to_bytes, to_grey
+from dcmm_monai.images.pixels import to_bytes, to_grey, to_image
 from dcmm_monai.transforms.geometry import Sample
 
 THUMBNAIL_SIDE = 32
@@ -29,7 +29,7 @@ class LoadPictured(Transform):
         path = single_file(data["image"])
         picture = load_picture(path)
         grey, levels = to_grey(picture.pixels), to_bytes(picture.pixels)
-        preview = Image.fromarray(levels[0] if len(levels) == 1 else np.moveaxis(levels, 0, -1)).convert("L")
+        preview = to_image(levels).convert("L")
         facts = {**picture.facts, "fingerprint": fingerprint(levels)}
         if levels.min() == levels.max():
             facts["flags"] = ["the picture is blank"]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dcmm_monai.errors import UserError, interruptible
 from dcmm_monai.files import read_json, write_json
-from dcmm_monai.metrics import flatten, format_folds, format_summary
+from dcmm_monai.metrics import format_folds, format_summary
 from dcmm_monai.runs.bundle import Bundle
 from dcmm_monai.runs.folder import RunInProgress, check_same
 from dcmm_monai.runs.settings import Settings
@@ -14,7 +14,7 @@ from dcmm_monai.workflows.compare import task_of
 from dcmm_monai.workflows.data import is_demo, training_data
 from dcmm_monai.workflows.jobs import train_all
 from dcmm_monai.workflows.pooling import pool_folds
-from dcmm_monai.workflows.train import setup_of, train
+from dcmm_monai.workflows.train import setup_of, track_results, train
 
 METADATA = Path("configs", "metadata.json")
 
@@ -52,8 +52,7 @@ def cross_validate(bundle: Bundle, jobs: int = 1) -> Path:
             train_all(bundles, partial(train, within=tracker.started(), rotating=True), jobs)
             report = pool_folds(folder, folds, data.unsplit, bundle.config["device"])
             _write_ensemble(folder, folds, setup)
-            tracker.metrics({f"{report.scored}/{key}": value for key, value in flatten(report.summary).items()})
-            tracker.artifacts(folder)
+            track_results(tracker, folder)
         print("", *report.notes, sep="\n")
     metrics = read_json(folder / "metrics.json")
     which = "validation" if metrics["scored"] == "validation" else "test"

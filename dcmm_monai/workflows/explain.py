@@ -9,12 +9,12 @@ from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.engines.predictor import Predictor
 from dcmm_monai.errors import UserError
 from dcmm_monai.explain import Explanation, explain
-from dcmm_monai.explain.nodules import marks_nodules
 from dcmm_monai.files import read_json, write_text
 from dcmm_monai.images.regions import MaskFile, Region, Sphere
 from dcmm_monai.metrics import finding_of
 from dcmm_monai.networks import ViT
 from dcmm_monai.reports import case_page
+from dcmm_monai.runs.kinds import Kind
 from dcmm_monai.workflows.data import existing
 from dcmm_monai.workflows.results import results_folder, write_predictions
 
@@ -83,7 +83,7 @@ def _regions(mask: Path | None, centre: Sequence[float] | None, diameter: float 
 
 def _check_marking(predictor: Predictor, image: Path, regions: tuple[Region, ...]) -> None:
     noun = predictor.task.case_noun
-    if marks_nodules(predictor):
+    if predictor.bundle.kind is Kind.NODULES:
         if not regions:
             raise UserError(f"this model rates a {noun} that you mark: give --mask, or --centre X,Y,Z --diameter MM")
     elif regions:

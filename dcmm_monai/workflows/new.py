@@ -15,17 +15,18 @@ from dcmm_monai.files import check_unused, copy_files, new_folder, read_json, wr
 from dcmm_monai.runs.baking import data_format
 from dcmm_monai.runs.bundle import Bundle
 from dcmm_monai.runs.folder import check_not_shipped, load_weights
+from dcmm_monai.runs.kinds import Kind
 from dcmm_monai.runs.settings import WHOLE_DATA
 from dcmm_monai.runs.shipped import SHIPPED, find_bundle, shipped_names
 from dcmm_monai.tables import Table
 from dcmm_monai.task import Task
 from dcmm_monai.workflows.data import existing
 from dcmm_monai.workflows.derive_task import Statements, describe_task, task_of_table, with_finding
-from dcmm_monai.workflows.survey import MATRICES, NODULES, PICTURES, in_colour, kind_of_rows, modalities
+from dcmm_monai.workflows.survey import in_colour, kind_of_rows, modalities
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
-_READERS = {NODULES: "LidcReader", MATRICES: "AdniReader", PICTURES: "OwnDataReader"}
-_RECIPES = {NODULES: "lidc_hiervit", MATRICES: "adni_dcmm", PICTURES: "chestxray_dcmm"}
+_READERS = {Kind.NODULES: "LidcReader", Kind.MATRICES: "AdniReader", Kind.PICTURES: "OwnDataReader"}
+_RECIPES = {Kind.NODULES: "lidc_hiervit", Kind.MATRICES: "adni_dcmm", Kind.PICTURES: "chestxray_dcmm"}
 _RECIPE_WITH_ATTRIBUTES = "derm7pt_hiervit"
 
 
@@ -58,29 +59,28 @@ def _derive(name: str, folder: Path, data: Path, stated: Statements, parent: Pat
     """Returns what to give as the data: the table, where a folder holds one."""
     start = _starting_point(name, parent)
     table = only_table(data, stated.open_task())
-    kind = kind_of_rows(table) if table else PICTURES
-    if start and (own := _kind_of_recipe(start)) != kind:
-        if (own, kind) != (NODULES, PICTURES) or table is None or not table.has("mask"):  # it may hold single slices
+    kind = kind_of_rows(table) if table else Kind.PICTURES
+    if start and (own := start.kind) != kind:
+        single_slices = (own, kind) == (Kind.NODULES, Kind.PICTURES) and table is not None and table.has("mask")
+        if not single_slices:
             raise UserError(f"{start.root.name} is for {own}, and {data} holds {kind}")
         kind = own
-    generic = _RECIPE_WITH_ATTRIBUTES if stated.attributes and kind == PICTURES else _RECIPES[kind]
+    generic = _RECIPE_WITH_ATTRIBUTES if stated.attributes and kind is Kind.PICTURES else _RECIPES[kind]
     bundle = (start or Bundle.open(SHIPPED / generic)).changed(
         {"cohort": {"_target_": f"dcmm_monai.cohorts.{_READERS[kind]}"}} | WHOLE_DATA
     )
     if stated.attributes and "push" not in bundle.config:
         raise UserError(f"--attributes need HierViT, and the network of {bundle.root.name} has none")
 
-    task, data = (
-        _asked_task(table, stated, bundle, named=bool(start), fine_tuning=bool(parent)),
-        table.path if table else data,
-    )
-    cohort: Cohort = bundle.build("cohort").read(data, replace(task, case_noun="nodule") if kind == NODULES else task)
+    task = _asked_task(table, stated, bundle, named=bool(start), fine_tuning=bool(parent))
+    task, data = replace(task, case_noun="nodule") if kind is Kind.NODULES else task, table.path if table else data
+    cohort: Cohort = bundle.build("cohort").read(data, task)
     if not all(case.patient_id for case in cohort.cases):
         raise UserError(f"{data}: names no patients. {NO_PATIENTS}")
-    found = ("CT",) if kind == NODULES else modalities(cohort.cases)
+    found = ("CT",) if kind is Kind.NODULES else modalities(cohort.cases)
     use = replace(task.intended_use, modalities=task.intended_use.modalities or found)
     task = replace(cohort.task, target=with_finding(cohort.task.target, stated), intended_use=use)
-    if kind == PICTURES and not start:
+    if kind is Kind.PICTURES and not start:
         bundle = bundle.changed(_any_picture(3 if in_colour(cohort.cases) else 1))
     sizes = {f"network_def#{key}": value for key, value in task.heads.items()}
     bundle = bundle.changed(sizes | {"parent": parent and str(parent.resolve())})
@@ -91,7 +91,7 @@ def _derive(name: str, folder: Path, data: Path, stated: Statements, parent: Pat
 
     print(describe(cohort), describe_task(task, _patients(table, task)), sep="\n\n")
     network = bundle.resolved("network_def")
-    inputs = kind if kind != PICTURES else "colour pictures" if network["in_channels"] == 3 else "grey pictures"
+    inputs = f"{'colour' if network['in_channels'] == 3 else 'grey'} {kind}" if kind is Kind.PICTURES else kind
     origin = f", fine-tuned from {parent}" if parent else f", with the recipe of {start.root.name}" if start else ""
     print(f"{'Network':<10} {network['_target_'].rpartition('.')[2]} for {inputs}{origin}")
     return data
@@ -113,11 +113,6 @@ def _starting_point(name: str, parent: Path | None) -> Bundle | None:
             f"{name} is no bundle, and a new name has only letters, digits, - and _, beginning with a letter"
         )
     return Bundle.open(parent) if parent else None
-
-
-def _kind_of_recipe(bundle: Bundle) -> str:
-    steps = repr(bundle.config["preprocessing"])
-    return NODULES if "LoadNoduled" in steps else MATRICES if "LoadConnectomed" in steps else PICTURES
 
 
 def _asked_task(table: Table | None, stated: Statements, bundle: Bundle, named: bool, fine_tuning: bool) -> Task:
@@ -148,12 +143,12 @@ def _any_picture(channels: int) -> dict[str, Any]:
     }
 
 
-def _own_metadata(bundle: Bundle, task: Task, name: str, kind: str) -> dict[str, Any]:
+def _own_metadata(bundle: Bundle, task: Task, name: str, kind: Kind) -> dict[str, Any]:
     """It says nothing of the recipe's own data, and holds no text from the user's."""
     network = bundle.resolved("network_def")
     shape = (network["in_channels"], network["img_size"], network["img_size"])
     layout = data_format(bundle, shape, sum(1 if label.ordinal else len(label.classes) for label in task.labels))
-    if kind == PICTURES:
+    if kind is Kind.PICTURES:
         channels = ["grey"] if shape[0] == 1 else ["red", "green", "blue"]
         layout["inputs"]["image"] |= {"modality": "n/a", "channel_def": dict(enumerate(channels))}
     return bundle.metadata | {
@@ -167,7 +162,7 @@ def _own_metadata(bundle: Bundle, task: Task, name: str, kind: str) -> dict[str,
 
 def _write(folder: Path, bundle: Bundle, task: Task, metadata: dict[str, Any]) -> None:
     """Overlays and the metadata's keys are a shipped bundle's: a run's own describe its model."""
-    configs, shipped = folder / "configs", SHIPPED / _RECIPES[PICTURES] / "configs"
+    configs, shipped = folder / "configs", SHIPPED / _RECIPES[Kind.PICTURES] / "configs"
     write_json(configs / "train.json", bundle.config)
     for overlay in ("evaluate.json", "inference.json"):
         write_json(configs / overlay, read_json(shipped / overlay))

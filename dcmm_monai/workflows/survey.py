@@ -12,25 +12,25 @@ from dcmm_monai.images.facts import dicom_facts
 from dcmm_monai.images.matrix import MATRIX_SUFFIXES
 from dcmm_monai.images.picture import load_picture, picture_format, reading
 from dcmm_monai.images.volume_files import open_volume
+from dcmm_monai.runs.kinds import Kind
 from dcmm_monai.tables import Table
 
-NODULES, MATRICES, PICTURES = "nodules", "matrices", "pictures"
 _LOOKED_AT = 50
 
 
-def kind_of_rows(table: Table) -> str:
+def kind_of_rows(table: Table) -> Kind:
     """A row is a nodule if it says so, or if it marks a place in a volume."""
     if any(map(table.has, ("nodule_id", "centre_z", "center_z"))):
-        return NODULES
+        return Kind.NODULES
     images = (named_path(row, "image") for row in table.rows)
     if (first := next((image for image in images if image.exists()), None)) is None:
-        return PICTURES
+        return Kind.PICTURES
     if first.suffix.casefold() in MATRIX_SUFFIXES:
-        return MATRICES
+        return Kind.MATRICES
     with suppress(UserError):
         if table.has("mask") and open_volume(first).shape[0] > 1:
-            return NODULES
-    return PICTURES
+            return Kind.NODULES
+    return Kind.PICTURES
 
 
 def in_colour(cases: Sequence[Case]) -> bool:

@@ -61,7 +61,7 @@ def train(bundle: Bundle, within: str | None = None, rotating: bool = False) -> 
             check_same(run.folder, Bundle.open(run.folder).metadata["setup"], setup)
             if hardware.rank == 0 and run.record.exists():  # it was stopped while MLflow took its results
                 with new_tracker() as unclosed:
-                    _track_results(unclosed, run.folder)
+                    track_results(unclosed, run.folder)
             if hardware.rank == 0:
                 run.tidy()
             hardware.say(f"Already finished: {run.folder}")
@@ -82,7 +82,7 @@ def train(bundle: Bundle, within: str | None = None, rotating: bool = False) -> 
                 if generated:
                     shutil.copytree(generated, run.results / "demo_data")
                 run.publish()
-                _track_results(tracker, run.folder)
+                track_results(tracker, run.folder)
         except (KeyboardInterrupt, OSError):
             options = "" if settings.resume else f" with --resume true --output_dir {run.folder}"
             hardware.say(f"\nTo go on, repeat the command{options}")
@@ -93,7 +93,7 @@ def train(bundle: Bundle, within: str | None = None, rotating: bool = False) -> 
     return run.folder
 
 
-def _track_results(tracker: Tracker, folder: Path) -> None:
+def track_results(tracker: Tracker, folder: Path) -> None:
     metrics = read_json(folder / "metrics.json")
     tracker.metrics({f"{metrics['scored']}/{key}": value for key, value in flatten(metrics).items()})
     tracker.artifacts(folder)

@@ -1,12 +1,13 @@
 """Reading and preparing images, against pylidc and against decoding alone."""
 
 import importlib
-import itertools
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from dcmm_monai.cohorts import LidcReader
+from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.cohorts.pylidc_database import group_outlines, read_scans
 from dcmm_monai.images.picture import load_picture
 from dcmm_monai.runs.bundle import Bundle
@@ -38,26 +39,36 @@ def grouping(options: Options) -> Iterator[str]:
 
 def crops(options: Options) -> Iterator[str]:
     """Each round reads a new copy of the series, so that nothing remembered from an earlier one helps."""
-    bundle, rounds = Bundle.open("lidc_hiervit"), 5
+    bundle, rounds = Bundle.open("lidc_hiervit"), 9
     preprocessing = bundle.build("preprocessing")
     copies = [Path(shutil.copytree(options.data / "LIDC-IDRI", f"series-{n}")).absolute() for n in range(rounds + 1)]
-    folders = itertools.cycle(copies)
 
-    def with_ours() -> None:
-        for case in LidcReader().read(next(folders), bundle.task).cases:
+    def our_cases(folder: Path) -> tuple[Case, ...]:
+        return LidcReader().read(folder, bundle.task).cases
+
+    def our_crops(cases: tuple[Case, ...]) -> None:
+        for case in cases:
             prepare(case, preprocessing)
 
     with real_pylidc(options.data / "LIDC-IDRI") as pylidc:
-        scan = pylidc.query(pylidc.Scan).filter(pylidc.Scan.patient_id == "LIDC-IDRI-0001").one()
 
-        def with_pylidc() -> None:
+        def their_scan() -> Any:
+            query = pylidc.query(pylidc.Scan)
+            query.session.expunge_all()
+            return query.filter(pylidc.Scan.patient_id == "LIDC-IDRI-0001").one()
+
+        def their_crops(scan: Any) -> None:
             volume = scan.to_volume(verbose=False)
             for outline in scan.annotations:
                 volume[outline.bbox()].copy(), outline.boolean_mask()
 
-        own, other = medians(with_ours, with_pylidc, rounds=rounds)
-    yield f"Ours, from finding the series to its crops: {own:.3f} s"
-    yield f"pylidc's to_volume() and cropping: {other:.2f} s. Ours is {other / own:.1f} × as fast"
+        cohorts, scan, folders = iter([*map(our_cases, copies)]), their_scan(), iter(copies)
+        for start, ours, theirs in (
+            ("With the outlines at hand", lambda: our_crops(next(cohorts)), lambda: their_crops(scan)),
+            ("With their look-up", lambda: our_crops(our_cases(next(folders))), lambda: their_crops(their_scan())),
+        ):
+            own, other = medians(ours, theirs, rounds=rounds)
+            yield f"{start}: ours {own:.3f} s, pylidc {other:.2f} s. Ours is {other / own:.1f} × as fast, {peak()}"
 
 
 def mammogram(options: Options) -> Iterator[str]:

@@ -19,7 +19,7 @@ def table(tmp_path, values, info, one_each=False, bundle="chestxray_dcmm", **fie
         image.SetMetaData(key, text)
     sitk.WriteImage(image, label)
     submission = {"id": "a", "image": str(tmp_path / "a.png"), "label": str(label), "info": info}
-    kind = "nodule" if bundle == "lidc_hiervit" else "picture"
+    kind = Bundle.open(bundle).kind
     return submitted_table([submission], Bundle.open(bundle).task, kind, tmp_path, one_each)
 
 

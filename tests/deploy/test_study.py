@@ -29,7 +29,8 @@ def study(tmp_path):
 
 
 def read(study, bundle="lidc_hiervit"):
-    return read_study(study, Bundle.open(bundle).task, "nodule" if "lidc" in bundle else "picture", None, study.parent)
+    opened = Bundle.open(bundle)
+    return read_study(study, opened.task, opened.kind, None, study.parent)
 
 
 def series(study, number, **changes):

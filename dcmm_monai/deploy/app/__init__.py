@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from dcmm_monai import __version__
-from dcmm_monai.deploy.app_folder import app_folder, input_kind
+from dcmm_monai.deploy.app_folder import app_folder
 from dcmm_monai.deploy.environment import HOLOSCAN
 from dcmm_monai.errors import UserError
 from dcmm_monai.files import write_json, write_text
+from dcmm_monai.runs.kinds import Kind
 
 _MAIN = f"""\
 from pathlib import Path
@@ -23,7 +24,7 @@ def export_deploy(run: Path, output_dir: Path) -> Path:
     metadata = check_format(run)
     if metadata["demo"]:
         raise UserError(f"{run}: is a demo run, trained on generated images, and may not write into patients' studies")
-    if input_kind(run) == "matrix":
+    if Kind.of_run(run) is Kind.MATRICES:
         raise UserError(f"{run}: this model reads connectivity matrices, which no DICOM study holds")
     application = {
         "title": f"dcmm-monai {metadata['name']}, for research use only",

@@ -10,7 +10,6 @@ from monai.deploy.conditions import CountCondition
 from monai.deploy.core import Application, Operator, OperatorSpec
 
 from dcmm_monai.deploy.app.study import Study, check_output, read_study, write_study
-from dcmm_monai.deploy.app_folder import input_kind
 from dcmm_monai.engines.predictor import Predictor
 from dcmm_monai.errors import reported
 from dcmm_monai.explain import explain
@@ -23,8 +22,8 @@ class StudyOperator(Operator):
         spec.output("study")
 
     def compute(self, inputs: Any, outputs: Any, context: Any) -> None:
-        app = self.fragment
-        outputs.emit(read_study(app.input, app.predictor.task, app.kind, app.nodules, app.scratch), "study")
+        app, predictor = self.fragment, self.fragment.predictor
+        outputs.emit(read_study(app.input, predictor.task, predictor.bundle.kind, app.nodules, app.scratch), "study")
 
 
 class ExplainOperator(Operator):
@@ -53,7 +52,7 @@ class App(Application):
         context = Application.init_app_context([sys.argv[0], *arguments])
         self.input, self.output = Path(context.input_path), Path(context.output_path)
         check_output(self.input, self.output)
-        self.predictor, self.kind, self.nodules, self.scratch = Predictor.load(run), input_kind(run), nodules, scratch
+        self.predictor, self.nodules, self.scratch = Predictor.load(run), nodules, scratch
 
     def compose(self) -> None:
         explaining = ExplainOperator(self, name="explain")

@@ -8,7 +8,7 @@ import numpy as np
 from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.deploy.app.headers import read_header, words
 from dcmm_monai.deploy.app.positions import Positions, finding_numbers, read_positions, segment_voxels
-from dcmm_monai.deploy.masks import check_complete, nodule_masks
+from dcmm_monai.deploy.masks import nodule_masks
 from dcmm_monai.dicom.series import PRODUCT
 from dcmm_monai.errors import Problems, UserError
 from dcmm_monai.files import data_files
@@ -101,7 +101,8 @@ def _named(file: Path, uid: str, stacks: dict[str, Series]) -> Series:
 
 def _whole(series: Series) -> Volume:
     """A series that did not arrive intact is refused, wherever the fault lies."""
-    check_complete(volume := open_volume(series.files))
+    volume = open_volume(series.files)
+    volume.check_no_gap()
     for index in range(volume.shape[0]):
         volume.read([index])
     return volume

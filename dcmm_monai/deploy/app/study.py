@@ -14,6 +14,7 @@ from dcmm_monai.errors import UserError
 from dcmm_monai.explain.explanation import Explanation
 from dcmm_monai.files import check_unused, new_folder, write_json
 from dcmm_monai.images.series import find_series
+from dcmm_monai.runs.kinds import Kind
 from dcmm_monai.task import Task
 
 
@@ -31,7 +32,7 @@ def check_output(folder: Path, output: Path) -> None:
     check_unused(output)
 
 
-def read_study(folder: Path, task: Task, kind: str, nodules: Path | None, scratch: Path) -> Study:
+def read_study(folder: Path, task: Task, kind: Kind, nodules: Path | None, scratch: Path) -> Study:
     """`nodules` is a file of positions outside the study. Masks are written into `scratch`."""
     if not (found := find_series(folder)):
         raise UserError(f"{folder}: holds no DICOM files")
@@ -41,7 +42,7 @@ def read_study(folder: Path, task: Task, kind: str, nodules: Path | None, scratc
     if not (matching := [series for series in found if not wanted or series.modality in wanted]):
         present = ", ".join(sorted({series.modality or "none stated" for series in found}))
         raise UserError(f"{folder}: no series matches this model, which is for {', '.join(wanted)}; found {present}")
-    if kind == "nodule":
+    if kind is Kind.NODULES:
         segmentations = [file for series in found if series.modality == "SEG" for file in series.files]
         return Study(*nodule_cases(folder, matching, task, nodules, segmentations, scratch))
     if nodules:

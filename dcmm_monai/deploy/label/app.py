@@ -16,11 +16,11 @@ from monailabel.interfaces.tasks.train import TrainTask
 from monailabel.tasks.activelearning.random import Random
 
 from dcmm_monai import __version__
-from dcmm_monai.deploy.app_folder import input_kind
 from dcmm_monai.deploy.label.client import Worker
 from dcmm_monai.deploy.label.segments import SLICER_VERSIONS, segment_names
 from dcmm_monai.errors import UserError
 from dcmm_monai.files import read_json, write_json
+from dcmm_monai.runs.kinds import Kind
 from dcmm_monai.task import Task
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ _CLICKS = ("foreground", "slicer_version")
 class App(MONAILabelApp):
     def __init__(self, app_dir: str, studies: str, conf: dict[str, str]) -> None:
         self.run = Path(app_dir, "run")
-        self.task, self.kind = Task.load(self.run / "configs" / "task.json"), input_kind(self.run)
+        self.task, self.kind = Task.load(self.run / "configs" / "task.json"), Kind.of_run(self.run)
         self.worker = Worker(conf["python"], self.run)
         metadata = read_json(self.run / "configs" / "metadata.json")
         name = metadata["name"] + " (DEMO, of no clinical use)" * metadata["demo"]
@@ -41,13 +41,14 @@ class App(MONAILabelApp):
         )
 
     def init_infers(self) -> dict[str, InferTask]:
-        if self.kind == "nodule":  # with labels of its own, 3D Slicer would run it on every new volume, without clicks
+        if self.kind is Kind.NODULES:
+            # With labels of its own, 3D Slicer would run it on every new volume, without clicks.
             about = "Click on two opposite edges of a nodule, where it is widest."
             options = {"slicer_version": list(SLICER_VERSIONS)}
             return {"nodule": Inference(self.worker, InferType.DEEPGROW, None, 3, about, options)}
         labels = {name: value for value, name in enumerate(self.labels, 1)}
         infers = {"classify": Inference(self.worker, InferType.CLASSIFICATION, labels, 2, "Labels and scores.")}
-        if self.kind == "picture":
+        if self.kind is Kind.PICTURES:
             about = "A frame around the picture, in the segment of the predicted class."
             infers["frame"] = Inference(self.worker, InferType.SEGMENTATION, labels, 2, about)
         return infers
@@ -72,7 +73,7 @@ class App(MONAILabelApp):
             if Path(name).parent == Path(tempfile.gettempdir()):  # MONAI Label removes an upload only after success
                 Path(name).unlink(missing_ok=True)
             raise
-        if self.kind == "nodule" and not Path(name).exists():
+        if self.kind is Kind.NODULES and not Path(name).exists():
             store.update_image_info(name, dict.fromkeys(_CLICKS) | _clicks(request))
         return result
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dcmm_monai.deploy.app_folder import input_kind
 from dcmm_monai.deploy.label.segments import without_remark
-from dcmm_monai.deploy.masks import header_of, nodule_masks
+from dcmm_monai.deploy.masks import nodule_masks
 from dcmm_monai.errors import Problems, UserError
 from dcmm_monai.files import read_json
+from dcmm_monai.images.itk_volume import read_itk_header, read_itk_volume
 from dcmm_monai.images.picture import dicom_patient_id
-from dcmm_monai.images.volume_files import read_itk_volume
 from dcmm_monai.runs.bundle import Bundle
+from dcmm_monai.runs.kinds import Kind
 from dcmm_monai.runs.settings import RUNS, WHOLE_DATA
 from dcmm_monai.tables import header_key, read_table, write_table
 from dcmm_monai.task import Task
@@ -30,14 +30,14 @@ def fine_tune(run: Path, submissions: list[dict[str, Any]], epochs: Any, one_ima
     bundle, folder = Bundle.open(run), (RUNS / "submitted").absolute()
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    table = submitted_table(submissions, bundle.task, input_kind(run), folder, one_image_per_patient)
+    table = submitted_table(submissions, bundle.task, bundle.kind, folder, one_image_per_patient)
     write_table(folder / "labels.csv", table.rename(columns=bundle.task.columns))
     changes = WHOLE_DATA | {"parent": str(run), "dataset_dir": str(folder / "labels.csv")}
     return {"run": str(train(bundle.changed(changes | ({} if epochs is None else {"epochs": epochs}))))}
 
 
 def submitted_table(
-    submissions: list[dict[str, Any]], task: Task, kind: str, folder: Path, one_image_per_patient: bool
+    submissions: list[dict[str, Any]], task: Task, kind: Kind, folder: Path, one_image_per_patient: bool
 ) -> pd.DataFrame:
     """A row for each picture or nodule. Nodules' masks are written into `folder`."""
     if not submissions:
@@ -55,7 +55,7 @@ def submitted_table(
                     "(columns image, patient_id), or state one_image_per_patient in the training options"
                 )
             case = {"image": str(image), "patient_id": str(patient)} | _answers(stated, task, others_allowed=True)
-            if kind == "nodule":
+            if kind is Kind.NODULES:
                 rows += [case | nodule for nodule in _nodules(label, stated, task, folder / name)]
             else:
                 rows.append(_picture(case, label, stated, task))
@@ -97,7 +97,7 @@ def _nodules(label: Path, stated: dict[str, Any], task: Task, stem: Path) -> lis
 
 def _segment_names(label: Path, stated: dict[str, Any]) -> dict[float, str]:
     """By the value in the mask. A .seg.nrrd file numbers its segments in its own way."""
-    header = header_of(label)
+    header = read_itk_header(label)
     segments = [key.removesuffix("Name") for key in header.GetMetaDataKeys() if re.fullmatch(r"Segment\d+_Name", key)]
     try:
         pairs = [(header.GetMetaData(f"{key}LabelValue"), header.GetMetaData(f"{key}Name")) for key in segments]

@@ -11,19 +11,21 @@ from scipy.stats import entropy
 
 from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.deploy.answers import explanation_json
-from dcmm_monai.deploy.app_folder import input_kind
 from dcmm_monai.deploy.label.segments import NODULE, SLICER_VERSIONS, segment_names, with_remark
-from dcmm_monai.deploy.masks import Grid, check_complete, header_of, write_mask
+from dcmm_monai.deploy.masks import Grid, write_mask
 from dcmm_monai.engines.predictor import Predictor
 from dcmm_monai.errors import UserError
 from dcmm_monai.explain import explain
+from dcmm_monai.images.itk_volume import read_itk_header
 from dcmm_monai.images.regions import MaskFile, Region, Sphere
 from dcmm_monai.images.volume_files import open_volume
+from dcmm_monai.runs.kinds import Kind
 
 
 class Model:
     def __init__(self, run: Path) -> None:
-        self.predictor, self.kind = Predictor.load(run), input_kind(run)
+        self.predictor = Predictor.load(run)
+        self.kind = self.predictor.bundle.kind
 
     def describe(self) -> str:
         return f"{self.predictor.bundle.metadata['name']} on {self.predictor.hardware}"
@@ -31,7 +33,7 @@ class Model:
     def infer(self, image: str, request: dict[str, Any], masked: bool) -> tuple[str | None, dict[str, Any]]:
         """The file of the mask, if one is wanted, and the answers."""
         path = Path(image)
-        grid = _grid(path) if self.kind == "nodule" else None
+        grid = _grid(path) if self.kind is Kind.NODULES else None
         case = Case(path.name, "", path, regions=(measurement(request, grid),) if grid else ())
         explanation = explain(self.predictor, case, corrections=False)
         answers, target = explanation_json(explanation), explanation.target
@@ -48,7 +50,7 @@ class Model:
     def uncertainty(self, image: str, clicks: dict[str, Any], mask: str) -> float:
         """From 0 to 1: the entropy of the target's probabilities or, without any, how far a rating is from whole."""
         path, regions = Path(image), list[Region]()
-        if self.kind == "nodule":
+        if self.kind is Kind.NODULES:
             if not clicks and not mask:
                 raise UserError("no nodule has been marked on it yet")
             regions.append(measurement(clicks, _grid(path)) if clicks else MaskFile(Path(mask)))
@@ -90,13 +92,14 @@ def measurement(request: dict[str, Any], grid: Grid) -> Sphere:
 
 
 def _grid(image: Path) -> Grid:
-    check_complete(volume := open_volume(image))
+    volume = open_volume(image)
+    volume.check_no_gap()  # a viewer would number the slices wrongly
     return Grid(volume)
 
 
 def _frame(picture: Path, value: int) -> sitk.Image:
     """A border around the picture: viewers show a class only as a segment, and this one hides no anatomy."""
-    header = header_of(picture)
+    header = read_itk_header(picture)
     mask = np.full(header.GetSize()[::-1], value, np.uint8)
     width = max(1, min(side for side in mask.shape if side > 1) // 50)
     mask[tuple(slice(width, -width) if side > 1 else slice(None) for side in mask.shape)] = 0

@@ -2,6 +2,7 @@
 
 import re
 
+from dcmm_monai.runs.kinds import Kind
 from dcmm_monai.task import Label
 
 NODULE = "nodule"
@@ -9,11 +10,11 @@ SLICER_VERSIONS = ("not stated", "5.8 or later", "5.6 or earlier")
 _REMARK = re.compile(r"\s*\(model: .*", re.DOTALL)
 
 
-def segment_names(target: Label, kind: str) -> list[str]:
+def segment_names(target: Label, kind: Kind) -> list[str]:
     """One for each value of the target, so that a reader answers by choosing a segment."""
-    if kind != "nodule" and not target.ordinal:
+    if kind is not Kind.NODULES and not target.ordinal:
         return list(target.classes)
-    return [NODULE] * (kind == "nodule") + [f"{target.name}={value}" for value in target.values]
+    return [NODULE] * (kind is Kind.NODULES) + [f"{target.name}={value}" for value in target.values]
 
 
 def with_remark(name: str, remark: str) -> str:

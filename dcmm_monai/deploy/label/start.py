@@ -9,14 +9,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from dcmm_monai.deploy.app_folder import input_kind
 from dcmm_monai.deploy.environment import make_environment
 from dcmm_monai.errors import UserError, reported
+from dcmm_monai.runs.kinds import Kind
 
 _SUFFIXES = {
-    "nodule": (".nii.gz", ".nii", ".nrrd", ".mha"),
-    "picture": (".nii.gz", ".nii", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".dcm", ".dicom"),
-    "matrix": (".csv", ".tsv", ".txt", ".npy", ".mat"),
+    Kind.NODULES: (".nii.gz", ".nii", ".nrrd", ".mha"),
+    Kind.PICTURES: (".nii.gz", ".nii", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".dcm", ".dicom"),
+    Kind.MATRICES: (".csv", ".tsv", ".txt", ".npy", ".mat"),
 }
 
 
@@ -31,7 +31,7 @@ def main(app: Path) -> int:
         studies = options.studies
         if not studies.startswith(("http://", "https://")) and not (studies := Path(studies).resolve()).is_dir():
             raise UserError(f"{studies}: no such folder")
-        suffixes = _SUFFIXES[input_kind(app / "run")]
+        suffixes = _SUFFIXES[Kind.of_run(app / "run")]
         settings = {
             "PYTHONPATH": str(app),
             "TMPDIR": scratch,
