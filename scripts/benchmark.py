@@ -6,30 +6,30 @@ Rows that need the public data are skipped without --data. All others use genera
 """
 
 import argparse
-import multiprocessing
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from scripts.benchmarks import commands, inputs, steps
-from scripts.benchmarks.measure import Options, Row, run_row
+from scripts.benchmarks import commands, inputs, steps, training
+from scripts.benchmarks.measure import Options, Row, in_own_process, run_row
 
 GENERATED: dict[str, Row] = {
     "hiervit-step": steps.hiervit_step,
     "dcmm-step": steps.dcmm_step,
     "throughput": steps.throughput,
-    "scale": commands.scale,
+    "scale": training.scale,
 }
 ON_PUBLIC_DATA: dict[str, Row] = {
-    "fold": commands.fold,
-    "second-run": commands.second_run,
+    "fold": training.fold,
+    "second-run": training.second_run,
     "explanation": commands.explanation,
     "grouping": inputs.grouping,
     "crops": inputs.crops,
     "mammogram": inputs.mammogram,
+    "cohort-commands": commands.cohorts,
+    "case-commands": commands.single_cases,
 }
 
 
@@ -52,9 +52,7 @@ def main() -> None:
         for name in arguments.rows or rows:
             print(f"\n{name}" + (": skipped without --data" if name in ON_PUBLIC_DATA and not data else ""), flush=True)
             if data or name in GENERATED:
-                # A process for each row keeps their peak memories apart.
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                    pool.submit(run_row, rows[name], options).result()
+                in_own_process(run_row, rows[name], options)
 
 
 if __name__ == "__main__":

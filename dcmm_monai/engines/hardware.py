@@ -1,7 +1,9 @@
 """The device and precision, chosen from what the machine has, and the ranks of a run under `torchrun`."""
 
 import atexit
+import ctypes
 import os
+import platform
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -13,6 +15,7 @@ import torch.distributed as dist
 from dcmm_monai.errors import UserError
 
 T = TypeVar("T")
+_KEEPING = {-4: 0, -1: -1}  # of mallopt(3): M_MMAP_MAX, none; M_TRIM_THRESHOLD, never
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,12 @@ class Hardware:
             dist.init_process_group("nccl" if self.device.type == "cuda" else "gloo")
             atexit.register(dist.destroy_process_group)
         return replace(self, rank=dist.get_rank(), ranks=dist.get_world_size())
+
+    def keep_freed_memory(self) -> None:
+        """From now on. glibc would hand a step's memory back to the system, and the next step fault it in again."""
+        if self.device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+            for option, value in _KEEPING.items():
+                ctypes.CDLL(None).mallopt(option, value)
 
     def exact(self) -> "Hardware":
         return replace(self, mixed=False)

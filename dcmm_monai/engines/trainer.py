@@ -50,6 +50,7 @@ class Trainer(monai.engines.Trainer):
     ) -> None:
         self.hardware = hardware = batches.hardware
         super().__init__(hardware.device, epochs, batches, decollate=False)
+        hardware.keep_freed_memory()
         self.logger.disabled = True  # it would repeat every error that the workflow words for the user
         self.network, self.optimizer, self.schedule, self.augmentation = step.network, optimizer, schedule, augmentation
         self.batches = batches

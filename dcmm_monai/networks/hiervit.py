@@ -101,6 +101,12 @@ class HierViT(Network):
         return images if self.size_embed is None else images[:, :-1]
 
     def analyse(self, images: Tensor, maps: bool = False) -> Output:
+        return self._pass(images, maps, None)
+
+    def learn(self, images: Tensor, values: Tensor) -> Output:
+        return self._pass(images, False, values)
+
+    def _pass(self, images: Tensor, maps: bool, values: Tensor | None) -> Output:
         pixels = self.pixels(images)
         tokens = self.encoder.embed(pixels)
         if self.size_embed is not None:
@@ -122,20 +128,20 @@ class HierViT(Network):
             scores = [self.score_target(branches), *ratings]
         output = Output(torch.cat(scores, 1), tokens[:, 1:].mean(1), attribute_tokens=branches)
         output.attention = trace.class_map(self.encoder.grid)
-        if self.decoder is not None:
-            output.mask = self.decoder(tokens, pixels)
         if branches is not None and not self.training:
             swapped, ratings = self.nearest_prototypes(branches, scores[1:])
             output.prototype_scores = torch.cat([self.score_target(swapped), *ratings], 1)
+        if branches is not None and values is not None:
+            self._learn_prototypes(output, branches, values)
+        # Last, so that the backward pass frees its memory before it makes the prototypes' large gradients.
+        if self.decoder is not None:
+            output.mask = self.decoder(tokens, pixels)
         return output
 
-    def learn(self, images: Tensor, values: Tensor) -> Output:
-        output = self.analyse(images)
-        if output.attribute_tokens is None:
-            return output
+    def _learn_prototypes(self, output: Output, branches: Tensor, values: Tensor) -> None:
         losses, swapped = [], []
-        share = torch.rand(len(images), device=images.device) if self.intervention else None
-        for bank, tokens, value in zip(self.banks, output.attribute_tokens.unbind(1), values.T[1:], strict=True):
+        share = torch.rand(len(branches), device=branches.device) if self.intervention else None
+        for bank, tokens, value in zip(self.banks, branches.unbind(1), values.T[1:], strict=True):
             distances = bank.distances(tokens)
             losses.append((bank.mean_loss if self.prototype_loss == "mean" else bank.nearest_loss)(distances, value))
             if share is not None:
@@ -145,7 +151,6 @@ class HierViT(Network):
         output.penalties["prototypes"] = self.prototype_weight * torch.stack(losses).mean()
         if swapped:
             output.intervened_target = self.score_target(torch.stack(swapped, 1))
-        return output
 
     def score_target(self, branches: Tensor) -> Tensor:
         """The target's score (B, width) from the attributes' branches (B, A, N + 1, D), and from nothing else."""

@@ -6,6 +6,8 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from dcmm_monai.networks.distances import squared_distances
+
 FAR = 1e9
 
 
@@ -16,10 +18,6 @@ def as_branch(tokens: Tensor, scores: Tensor) -> Tensor:
     """
     rating = 4 * scores - 2 if scores.shape[1] == 1 else 2 * scores.softmax(1)
     return torch.cat([tokens, F.pad(rating.detach(), (0, tokens.shape[2] - scores.shape[1]))[:, None]], 1)
-
-
-def _squared_distances(maps: Tensor, vectors: Tensor) -> Tensor:
-    return maps.square().sum(1, keepdim=True) - 2 * maps @ vectors.T + vectors.square().sum(1)
 
 
 class Prototypes(nn.Module):
@@ -65,10 +63,10 @@ class Prototypes(nn.Module):
         """Squared Euclidean distances (B, V, P) from a branch's token maps, to valid and empty slots alike."""
         with torch.autocast(branch.device.type, enabled=False):
             maps, vectors = branch[:, :-1].flatten(1).float(), self.vectors.flatten(0, 1)
-            squared = _squared_distances(maps, vectors)
+            squared = squared_distances(maps, vectors)
             if self.class_first:
                 dim, tokens = branch.shape[2], branch.shape[1] - 1
-                of_class = _squared_distances(maps[:, :dim], vectors[:, :dim])
+                of_class = squared_distances(maps[:, :dim], vectors[:, :dim])
                 squared = (of_class + (squared - of_class) / (tokens - 1)) * tokens / 2
         return squared.clamp_min(1e-6).reshape(-1, *self.valid.shape)
 

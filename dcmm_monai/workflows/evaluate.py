@@ -1,10 +1,13 @@
 """Evaluation: a run against labelled cases of patients whom it has never seen."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.cohorts.linking import patient_key
-from dcmm_monai.engines.predictor import tabulate
+from dcmm_monai.engines.evaluator import Item, Scored
+from dcmm_monai.engines.predictor import Predictor, tabulate
 from dcmm_monai.errors import Problems, UserError
 from dcmm_monai.files import read_json
 from dcmm_monai.metrics import Baselines, format_summary
@@ -13,7 +16,7 @@ from dcmm_monai.runs.lineage import Lineage
 from dcmm_monai.runs.settings import path_setting
 from dcmm_monai.workflows.assess import further_figures, report_on
 from dcmm_monai.workflows.data import existing
-from dcmm_monai.workflows.members import load_members, score_files
+from dcmm_monai.workflows.members import load_members, prepared, score_all
 from dcmm_monai.workflows.reference import against_reference, read_against_reference
 from dcmm_monai.workflows.results import results_folder, write_results
 
@@ -32,17 +35,9 @@ def evaluate(bundle: Bundle) -> Path:
         read_against_reference(reader, path, first.task, config) if other_reference else reader.read(path, first.task)
     )
 
-    problems = Problems()
     # Cases labelled by another reference are scored without votes, which would be read as the model's own labels.
-    scores = score_files(members, [replace(c, votes={}) if other_reference else c for c in cohort.cases], problems)
-    problems.raise_if_any()
-    sources = tuple(
-        source for member in members for source in Lineage.load(member.bundle.root / "lineage.json").sources
-    )
-    facts = {item.case.case_id: item.layout.facts for item in scores[0]}
-    by_patient = [replace(case, patient_id=patient_key(case)) for case in cohort.cases]
-    seen, namesakes = Lineage(sources).seen(by_patient, facts, cohort.register)
-    scores = [[item for item in scored if patient_key(item.case) not in seen] for scored in scores]
+    cases = [replace(case, votes={}) if other_reference else case for case in cohort.cases]
+    scores, seen, namesakes = _score_unseen(members, cases, cohort.register)
     if not scores[0]:
         raise UserError(f"{path}: the model or its parents learned from all {len(seen)} of these patients")
     cohort = cohort.without(
@@ -72,3 +67,21 @@ def evaluate(bundle: Bundle) -> Path:
     print(*cohort.notes, f"{'DEMO results' if first.demo else 'Results'}:", sep="\n")
     print(format_summary(cohort.task, report.summary), f"Open {folder / 'report.html'}", sep="\n\n")
     return folder
+
+
+def _score_unseen(
+    members: Sequence[Predictor], cases: Sequence[Case], register: str
+) -> tuple[list[list[Scored]], set[str], set[str]]:
+    """Each member's scores of the patients whom none has learned from, and what `Lineage.seen` gives."""
+    lineages = (Lineage.load(member.bundle.root / "lineage.json") for member in members)
+    lineage, problems, facts = Lineage(tuple(source for own in lineages for source in own.sources)), Problems(), {}
+
+    def worth_scoring(item: Item) -> bool:
+        case, samples = item
+        facts[case.case_id] = samples.facts
+        return not any(samples.facts["fingerprint"] in source.images for source in lineage.sources)
+
+    scores = score_all(members, filter(worth_scoring, prepared(members, cases, problems)))
+    problems.raise_if_any()
+    seen, namesakes = lineage.seen([replace(case, patient_id=patient_key(case)) for case in cases], facts, register)
+    return [[item for item in scored if patient_key(item.case) not in seen] for scored in scores], seen, namesakes

@@ -10,7 +10,7 @@ from dcmm_monai.runs.bundle import Bundle
 from dcmm_monai.runs.settings import path_setting
 from dcmm_monai.tables import write_table
 from dcmm_monai.workflows.data import existing
-from dcmm_monai.workflows.members import load_members, score_files
+from dcmm_monai.workflows.members import load_members, prepared, score_all
 from dcmm_monai.workflows.results import results_folder, write_predictions
 
 
@@ -22,7 +22,7 @@ def infer(bundle: Bundle) -> Path:
         existing(path_setting(bundle.config, "dataset_dir")), members[0].task
     )
     problems = Problems()
-    scores = score_files(members, cohort.cases, problems)
+    scores = score_all(members, prepared(members, cohort.cases, problems))
     if members[0].demo:
         print("DEMO: this model was trained on generated images. Its predictions are of no clinical use.")
     if scores[0]:

@@ -1,10 +1,10 @@
 """The models behind a run's folder: its own, or the folds of a cross-validation as an ensemble."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from dcmm_monai.cohorts.cohort import Case
-from dcmm_monai.engines.evaluator import Scored
+from dcmm_monai.engines.evaluator import Item, Scored
 from dcmm_monai.engines.predictor import Predictor
 from dcmm_monai.errors import Problems
 from dcmm_monai.runs.bundle import Bundle
@@ -19,9 +19,13 @@ def load_members(bundle: Bundle) -> list[Predictor]:
     )
 
 
-def score_files(members: Sequence[Predictor], cases: Sequence[Case], problems: Problems) -> list[list[Scored]]:
-    """What each member makes of the readable cases. Pixels are held for a few cases at a time, and never stored."""
-    items = for_each_case(cases, members[0].prepare, problems, "Scoring")
+def prepared(members: Sequence[Predictor], cases: Sequence[Case], problems: Problems) -> Iterator[Item]:
+    """The readable cases with their samples, which are held for a few cases at a time, and never stored."""
+    return for_each_case(cases, members[0].prepare, problems, "Scoring")
+
+
+def score_all(members: Sequence[Predictor], items: Iterator[Item]) -> list[list[Scored]]:
+    """What each member makes of the cases."""
     scores: list[list[Scored]] = [[] for _ in members]
     while chunk := list(islice(items, 64)):
         for member, scored in zip(members, scores, strict=True):

@@ -1,48 +1,26 @@
-"""Whole commands, as users type them."""
+"""Every command but training, as users type it, on a small and a large input."""
 
-import csv
 import itertools
+import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+import pandas as pd
+import pydicom
+import SimpleITK as sitk
 
 from dcmm_monai.cohorts import LidcReader
-from dcmm_monai.cohorts.demos.nodules import write_demo_nodules
 from dcmm_monai.engines import Predictor
 from dcmm_monai.explain import explain
 from dcmm_monai.runs.bundle import Bundle
-from dcmm_monai.runs.shipped import SHIPPED
-from scripts.benchmarks.measure import Command, Options, medians, peak, python, yardstick
+from scripts.benchmarks.measure import Command, Options, medians, peak, python
+from scripts.benchmarks.training import NO_NETWORK, ONE_STEP, train
 
-# So small that what is timed is everything but the network.
-_NO_NETWORK = (
-    "--pretrained",
-    "random",
-    "--network_def#dim",
-    16,
-    "--network_def#depth",
-    1,
-    "--network_def#num_heads",
-    1,
-)
-_IMPORTED, _STEPPING = "input summary", "Epoch 1/"
-
-
-def fold(options: Options) -> Iterator[str]:
-    run = _train("lidc_hiervit", options.data / "lidc-nodules", options, "--output_dir", options.run)
-    rate = yardstick("base", 8, options.device)
-    yield f"One LIDC fold with an empty cache, from the command to the report: {run}"
-    yield f"ViT-B yardstick: {rate:.2f} images/s. The fold takes the time of {run.seconds * rate:.0f} images"
-
-
-def second_run(options: Options) -> Iterator[str]:
-    short = ("--epochs", 1, "--sampler#max_samples", 32, "--sampler#min_samples", 0, "--score_test", "false")
-    for name, folder in (("lidc_hiervit", "lidc-nodules"), ("chestxray_dcmm", "chest_xray")):
-        runs = [_train(name, options.data / folder, options, *short, "--cache_dir", f"cache-{name}") for _ in range(2)]
-        first, second = (run.marks[_STEPPING] - run.marks[_IMPORTED] for run in runs)
-        yield f"{name}: first step {first:.1f} s after MONAI's imports in a first run, and {second:.1f} s in a second"
+_FOLDERS = (Path(f"out-{os.getpid()}-{number}") for number in itertools.count())
+_NODULE = ("--centre", "56,86,-116", "--diameter", 27)  # of LIDC-IDRI-0001
+_SMALL = 40
 
 
 def explanation(options: Options) -> Iterator[str]:
@@ -51,46 +29,98 @@ def explanation(options: Options) -> Iterator[str]:
     marked = [type(case)(case.case_id, "", case.image, regions=case.regions[:1]) for case in cases]
     times = [medians(lambda case=case: explain(predictor, case), rounds=1)[0] for case in marked]  # type: ignore[misc]
     yield f"{len(times)} nodules, model loaded: median {np.median(times):.2f} s, slowest {max(times):.2f} s, {peak()}"
-    mask, numbers = vars(cases[0].regions[0])["path"], itertools.count()
-    command = ("-m", "dcmm_monai.cli", "explain", options.run, cases[0].image, "--mask", mask, "--output-dir")
+    mask = vars(cases[0].regions[0])["path"]
+    command = ("explain", options.run, cases[0].image, "--mask", mask, "--output-dir")
     cold, importing = medians(
-        lambda: python(*command, f"explained-{next(numbers)}"), lambda: python("-c", "import monai"), rounds=3
+        lambda: _command(*command, next(_FOLDERS)), lambda: python("-c", "import monai"), rounds=3
     )
     yield f"Cold dcmm-monai explain: {cold:.1f} s. Importing MONAI: {importing:.1f} s"
 
 
-def scale(options: Options) -> Iterator[str]:
-    for name, write, counts in (
-        ("chestxray_dcmm", _write_pictures, (6_000, 60_000)),
-        ("lidc_hiervit", _write_nodules, (840, 8_400)),
-    ):
-        times = []
-        for count in counts:
-            folder = Path(f"{name}-{count}")
-            folder.mkdir()
-            write(folder, count)
-            run = _train(name, folder, options, *_NO_NETWORK, "--epochs", 1, "--sampler#draws_per_case", 1)
-            times.append(run.seconds)
-            yield f"{name}, {count} generated cases, one epoch of a minimal network, to the report: {run}"
-        yield f"Ten times the cases take {times[1] / times[0]:.1f} × the time"
+def cohorts(options: Options) -> Iterator[str]:
+    yield f"--help: {_command('--help')}"
+    for name, table in (("lidc_hiervit", _nodule_table(options)), ("chestxray_dcmm", _picture_table(options))):
+        run, ids = _barely_trained(name, options), table.get("nodule_id", table["image"])
+        for count in (_SMALL, ids.nunique()):
+            data, evaluated, folds = Path(f"{name}-{count}.csv"), next(_FOLDERS), next(_FOLDERS)
+            table[ids.isin(ids.drop_duplicates().sample(count, random_state=0))].to_csv(data, index=False)
+            inference = ("--config_file", run / "configs" / "inference.json", "--dataset_dir", data)
+            brief = [f"--set={key}={value}" for key, value in (NO_NETWORK | ONE_STEP).items()]
+            timed = {
+                "new": _command("new", "mine", next(_FOLDERS), "--data", data),
+                "check": _command("check", name, data, f"--set=cache_dir=cache-{count}"),
+                "evaluate": _command("evaluate", run, data, "--output-dir", evaluated),
+                "inference": python("-m", "monai.bundle", "run", *inference),
+                "compare": _command("compare", evaluated, shutil.copytree(evaluated, next(_FOLDERS))),
+                "cross-validate, with one step of a minimal network": _command(
+                    "cross-validate", name, "--dataset-dir", data, "--output-dir", folds, *brief
+                ),
+            }
+            yield from (f"{name}, {count} cases, {command}: {result}" for command, result in timed.items())
 
 
-def _train(name: str, data: Path, options: Options, *overrides: object) -> Command:
-    config = SHIPPED / name / "configs" / "train.json"
-    arguments = ("--config_file", config, "--dataset_dir", data, "--device", options.device, *overrides)
-    return python("-m", "monai.bundle", "run", *arguments, watch=(_IMPORTED, _STEPPING))
+def single_cases(options: Options) -> Iterator[str]:
+    nodules, films = _barely_trained("lidc_hiervit", options), _barely_trained("chestxray_dcmm", options)
+    series, nodule = options.data / "LIDC-IDRI", _nodule_table(options).iloc[0]
+    volume, mask = _long_volume(nodule["image"], "ct.nii.gz"), _long_volume(nodule["mask"], "mask.nii.gz")
+    for what, arguments in {
+        "a nodule's sub-volume and mask": (nodules, nodule["image"], "--mask", nodule["mask"]),
+        "600 slices of 512 × 512 and their mask": (nodules, volume, "--mask", mask),
+        "133 DICOM slices, with --dicom": (nodules, series, *_NODULE, "--dicom"),
+        "1,064 DICOM slices, with --dicom": (nodules, _long_series(series, 8), *_NODULE, "--dicom"),
+        "a 224 × 224 JPEG": (films, _picture_table(options)["image"][0]),
+        "a 1841 × 1955 DICOM radiograph, with --dicom": (films, *options.data.glob("dicom-samples/RG1*"), "--dicom"),
+    }.items():
+        yield f"explain, {what}: {_command('explain', *arguments, '--output-dir', next(_FOLDERS))}"
+    for run, kind in itertools.product((nodules, films), ("torchscript", "onnx", "label", "deploy")):
+        yield f"export, {run.name}, {kind}: {_command('export', run, '--format', kind, '--output-dir', next(_FOLDERS))}"
 
 
-def _write_pictures(folder: Path, count: int) -> None:
-    random, classes = np.random.default_rng(count), Bundle.open("chestxray_dcmm").task.target.classes
-    with (folder / "labels.csv").open("w", newline="", encoding="utf-8") as file:
-        table = csv.writer(file)
-        table.writerow(["image", "label", "patient_id"])
-        for number in range(count):
-            blots = Image.fromarray(random.integers(256, size=(12, 12), dtype=np.uint8))
-            blots.resize((224, 224), Image.Resampling.BILINEAR).save(folder / f"{number}.jpeg")
-            table.writerow([f"{number}.jpeg", classes[number // 2 % 2], f"patient-{number // 2}"])
+def _command(*arguments: object) -> Command:
+    return python("-m", "dcmm_monai.cli", *arguments)
 
 
-def _write_nodules(folder: Path, count: int) -> None:
-    write_demo_nodules(folder, Bundle.open("lidc_hiervit").task, patients=count * 2 // 3)  # 1.5 nodules a patient
+def _barely_trained(name: str, options: Options) -> Path:
+    """The default network, after one step on generated cases, so that all real ones are new to it."""
+    bundle, data, run = Bundle.open(name), next(_FOLDERS), Path(f"{name}-run")
+    if not run.exists():
+        data.mkdir()
+        bundle.build("cohort").write_demo(data, bundle.task)
+        train(name, data, options, ONE_STEP | {"pretrained": "random", "output_dir": run})
+    return run
+
+
+def _nodule_table(options: Options) -> pd.DataFrame:
+    table = pd.read_csv((folder := options.data / "lidc-nodules") / "annotations.csv")
+    return table.assign(**{name: f"{folder}/" + table[name] for name in ("image", "mask")})
+
+
+def _picture_table(options: Options) -> pd.DataFrame:
+    bundle = Bundle.open("chestxray_dcmm")
+    found = bundle.build("cohort").read(options.data / "chest_xray", bundle.task).cases
+    rows = [(str(case.image), case.patient_id, case.image.parent.name) for case in found]
+    return pd.DataFrame(rows, columns=["image", "patient_id", "label"])
+
+
+def _long_volume(source: str, target: str) -> str:
+    """A mask padded with nothing, or a CT with copies of itself."""
+    image = sitk.ReadImage(source)
+    small = sitk.GetArrayFromImage(image)
+    margins = [(0, side - own) for side, own in zip((600, 512, 512), small.shape, strict=True)]
+    large = sitk.GetImageFromArray(np.pad(small, margins, "wrap") if small.min() else np.pad(small, margins))
+    large.SetOrigin(image.GetOrigin())
+    large.SetSpacing(image.GetSpacing())
+    large.SetDirection(image.GetDirection())
+    sitk.WriteImage(large, target)
+    return target
+
+
+def _long_series(source: Path, repeats: int) -> Path:
+    (folder := next(_FOLDERS)).mkdir()
+    files = list(source.rglob("*.dcm"))
+    for path, repeat in itertools.product(files, range(repeats)):
+        file = pydicom.dcmread(path)
+        file.ImagePositionPatient[2] += repeat * len(files) * file.SliceThickness
+        file.SOPInstanceUID = pydicom.uid.generate_uid()
+        file.save_as(folder / f"{repeat}-{path.name}")
+    return folder

@@ -23,7 +23,7 @@ def hiervit_step(options: Options) -> Iterator[str]:
     batch, repeats = (8, 1) if options.device == "cpu" else (128, 5)
     bundle = _paper("lidc_hiervit", {})
     bundle = bundle.changed({f"network_def#{key}": value for key, value in bundle.task.heads.items()})
-    rate = batch / medians(_synthetic_step(bundle, batch, options), rounds=3, repeats=repeats)[0]
+    rate = batch / medians(_synthetic_step(bundle, batch, options), repeats=repeats, warm_ups=2)[0]
     yield f"HierViT at the paper's size, batch {batch}: {rate:.2f} images/s, {peak()}"
     base = yardstick("base", batch, options.device)
     yield f"ViT-B yardstick: {base:.2f} images/s. Ours is {rate / base:.2f} × that"
@@ -33,7 +33,7 @@ def dcmm_step(options: Options) -> Iterator[str]:
     batch, repeats = (16, 1) if options.device == "cpu" else (512, 5)
     variants: list[dict[str, Any]] = [{}, {"network_def#blocks": []}]
     works = [_synthetic_step(_paper("chestxray_dcmm", changes), batch, options) for changes in variants]
-    dcmm, plain = medians(*works, rounds=15, repeats=repeats)
+    dcmm, plain = medians(*works, rounds=31, repeats=repeats)
     yield f"DCMM at the paper's size, batch {batch}: {batch / dcmm:.1f} images/s, {peak()}"
     yield f"Our plain ViT: {batch / plain:.1f} images/s. The bias costs {dcmm / plain - 1:.1%}"
     base = yardstick("small", batch, options.device)
@@ -69,6 +69,7 @@ def _paper(name: str, overrides: dict[str, Any]) -> Bundle:
 
 def _synthetic_step(bundle: Bundle, batch: int, options: Options) -> Callable[[], None]:
     hardware = Hardware.choose(options.device, "auto")
+    hardware.keep_freed_memory()
     network, loss, side = bundle.build("network_def"), bundle.build("loss"), bundle.config["image_size"]
     truth = Truth(torch.rand(batch, sum(network.widths)), torch.zeros(batch, len(network.widths), dtype=torch.long))
     loss.bind(network.widths, truth)
