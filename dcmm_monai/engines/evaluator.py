@@ -15,7 +15,6 @@ from dcmm_monai.engines.hardware import Hardware
 from dcmm_monai.networks import Network, Output
 from dcmm_monai.transforms.samples import Layout, Samples
 
-PIXELS_PER_PASS = 2**19
 DISC_RADII = np.linspace(0.04, 0.56, 27)  # as shares of the crop's side
 Item = tuple[Case, Samples]
 
@@ -52,7 +51,7 @@ def analyse(
     network: Network, inferer: Callable[..., Output], images: np.ndarray, hardware: Hardware, maps: bool = False
 ) -> Output:
     """`network.analyse` on any number of samples, in passes of bounded size. The output stays on the device."""
-    size = max(1, PIXELS_PER_PASS * (8 if hardware.device.type == "cuda" else 1) // images[0, 0].size)
+    size = max(1, hardware.pixels_per_pass // images[0, 0].size)
     network.eval()
     with torch.no_grad(), hardware.autocast():
         chunks = torch.from_numpy(images).split(size)
@@ -74,7 +73,10 @@ class Evaluator(monai.engines.Evaluator):
         self._scored: list[Scored] = []
 
     def score(self, items: Iterable[Item]) -> list[Scored]:
-        self._scored, self.data_loader, self.state.epoch_length = [], _packed(items), None
+        """Slices beyond a nodule's ends, which have no weight, are passed over."""
+        counting = ((case, samples.take(samples.weights > 0)) for case, samples in items)
+        self.data_loader = _packed(counting, self.hardware.pixels_per_pass * 3 // 4)
+        self._scored, self.state.epoch_length = [], None
         self.run()
         return self._scored
 
@@ -103,13 +105,13 @@ class Evaluator(monai.engines.Evaluator):
         return {}
 
 
-def _packed(items: Iterable[Item]) -> Iterator[list[Item]]:
+def _packed(items: Iterable[Item], least_pixels: int) -> Iterator[list[Item]]:
     pack: list[Item] = []
     pixels = 0
     for case, samples in items:
         pack.append((case, samples))
         pixels += samples.images[:, 0].size
-        if pixels >= PIXELS_PER_PASS * 0.75:
+        if pixels >= least_pixels:
             yield pack
             pack, pixels = [], 0
     yield pack

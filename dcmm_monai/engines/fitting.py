@@ -149,4 +149,4 @@ class Fitting:
     def _one_outline(self, case: Case) -> Item:
         """Further readers' outlines show the same nodule again, which is not worth the time in every epoch."""
         samples = self.cache[case]
-        return case, samples.take((samples.regions == samples.regions[0]) & (samples.weights > 0))
+        return case, samples.take(samples.regions == samples.regions[0])

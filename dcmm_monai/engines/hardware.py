@@ -50,6 +50,11 @@ class Hardware:
             atexit.register(dist.destroy_process_group)
         return replace(self, rank=dist.get_rank(), ranks=dist.get_world_size())
 
+    @property
+    def pixels_per_pass(self) -> int:
+        """Outside training. A GPU needs much work at once, and a CPU is fastest on what its cache holds."""
+        return 2**22 if self.device.type == "cuda" else 2**18
+
     def keep_freed_memory(self) -> None:
         """From now on. glibc would hand a step's memory back to the system, and the next step fault it in again."""
         if self.device.type == "cpu" and platform.libc_ver()[0] == "glibc":

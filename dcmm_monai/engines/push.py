@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dcmm_monai.engines.batches import Batches
-from dcmm_monai.engines.evaluator import PIXELS_PER_PASS, analyse
+from dcmm_monai.engines.evaluator import analyse
 from dcmm_monai.engines.hardware import Hardware
 from dcmm_monai.errors import UserError
 from dcmm_monai.networks import HierViT, Output
@@ -57,7 +57,7 @@ class Push:
         values = rated[candidates[:, 0]]
 
         def passes(indices: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor, Tensor]]:
-            size = max(1, PIXELS_PER_PASS // next(network.banks).crops[0, 0, 0].numel())
+            size = max(1, hardware.pixels_per_pass // next(network.banks).crops[0, 0, 0].numel())
             for start in range(0, len(indices), size):
                 chunk = indices[start : start + size]
                 images = np.stack([batches.cache[batches.cases[c]].images[s] for c, s in candidates[chunk]])

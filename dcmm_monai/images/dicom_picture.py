@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pydicom
 from pydicom import Dataset, FileMetaDataset, uid
-from pydicom.pixels import apply_color_lut, apply_modality_lut, get_decoder
+from pydicom.pixels import apply_color_lut, apply_modality_lut, get_decoder, pixel_array
 from scipy.special import expit
 
 from dcmm_monai.errors import UserError
@@ -47,7 +47,7 @@ def decode_pixels(dataset: Dataset) -> np.ndarray:
         dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
     syntax = dataset.file_meta.TransferSyntaxUID
     if get_decoder(syntax).is_available and not (syntax == uid.JPEGExtended12Bit and dataset.BitsStored > 8):
-        return dataset.pixel_array
+        return pixel_array(dataset)
     return _decode_with_itk(dataset)
 
 

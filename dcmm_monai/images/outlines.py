@@ -113,9 +113,11 @@ def fill_contours(contours: Contours, slice_z: np.ndarray) -> np.ndarray:
     mask = np.zeros(corners.max(axis=0) - start + 1, bool)
     for k, encloses, points in sorted(rings, key=lambda ring: not ring[1]):
         closed = points if (points[0] == points[-1]).all() else np.vstack([points, points[:1]])
+        turning = np.ones(len(closed), bool)  # a ring lists every pixel, and the test's time grows with its corners
+        turning[1:-1] = np.diff(closed, 2, axis=0).any(axis=1)
         plane, low = mask[k - start[0]], points.min(axis=0)
         pixels = np.argwhere(np.ones(points.max(axis=0) - low + 1, bool)) + low
-        plane[tuple((pixels[Polygon(closed, closed=True).contains_points(pixels)] - start[1:]).T)] = encloses
+        plane[tuple((pixels[Polygon(closed[turning], closed=True).contains_points(pixels)] - start[1:]).T)] = encloses
         plane[tuple((points - start[1:]).T)] = False
     return np.argwhere(mask) + start
 

@@ -11,6 +11,7 @@ from scipy import sparse, special
 RESAMPLES = 1000
 FEW_PATIENTS = 10
 _TAIL = 0.025
+_TOTALS_AT_ONCE, _LEAST_BLOCK = 2**20, 32
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,12 @@ class Sample:
 
     def unresampled(self) -> "Sample":
         return replace(self, weights=self.weights[:, :1])
+
+    def in_blocks(self, bins: int) -> list["Sample"]:
+        """The same rows with a few resamples each, so that `totals` over very many bins stay small."""
+        width = max(_LEAST_BLOCK, _TOTALS_AT_ONCE // bins)
+        starts = range(0, self.weights.shape[1], width)
+        return [replace(self, weights=self.weights[:, start : start + width]) for start in starts]
 
     def patients(self, keep: np.ndarray | slice = slice(None)) -> int:
         return len(np.unique(self["patient"][keep]))

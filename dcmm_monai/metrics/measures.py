@@ -93,19 +93,23 @@ def _ranking(label: Label, sample: Sample) -> dict[str, Estimate]:
     return {name: replace(sample.estimate(draws, share=True, why=why), patients=patients) for name, draws in areas}
 
 
-def _areas(sample: Sample, score: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The area under the ROC curve (ties count half) and the average precision."""
+def _areas(sample: Sample, score: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """(2, 1 + resamples): the area under the ROC curve (ties count half) and the average precision."""
     steps = np.unique(-score[present])  # both curves rise only at the scores of positives, highest first
     size = len(steps) + 1
     reached, passed = (np.searchsorted(steps, -score, side) for side in ("left", "right"))
-    hits = sample.totals(present, reached, size)[:-1]
-    alarms = sample.totals(~present, reached, size).cumsum(0)
-    higher = sample.totals(~present, passed, size).cumsum(0)[:-1]
-    positives, negatives, alarms = hits.sum(0), alarms[-1], alarms[:-1]
-    auc = 1 - ratio(np.einsum("sr,sr->r", hits, alarms + higher) / 2, positives * negatives)
-    found = hits.cumsum(0)
-    precision = found / np.maximum(found + alarms, 1)
-    return auc, ratio(np.einsum("sr,sr->r", hits, precision), positives * (negatives > 0))
+
+    def areas(block: Sample) -> tuple[np.ndarray, np.ndarray]:
+        hits = block.totals(present, reached, size)[:-1]
+        alarms = block.totals(~present, reached, size).cumsum(0)
+        higher = block.totals(~present, passed, size).cumsum(0)[:-1]
+        positives, negatives, alarms = hits.sum(0), alarms[-1], alarms[:-1]
+        auc = 1 - ratio(np.einsum("sr,sr->r", hits, alarms + higher) / 2, positives * negatives)
+        found = hits.cumsum(0)
+        precision = found / np.maximum(found + alarms, 1)
+        return auc, ratio(np.einsum("sr,sr->r", hits, precision), positives * (negatives > 0))
+
+    return np.hstack([areas(block) for block in sample.in_blocks(size)])
 
 
 def _calls(label: Label, sample: Sample) -> dict[str, Estimate]:

@@ -31,7 +31,7 @@ class DCMMTransformer(ViT):
 
     def __init__(
         self,
-        *heads: Any,
+        *labels: Any,
         formulation: str = "anatomical",
         blocks: Sequence[int] = (-1,),
         communities: int = 100,
@@ -41,12 +41,13 @@ class DCMMTransformer(ViT):
         mixed_membership: bool = True,
         **sizes: Any,
     ) -> None:
-        super().__init__(*heads, **sizes)
+        super().__init__(*labels, **sizes)
         if formulation not in FORMULATIONS:
             raise UserError(f"formulation is {formulation!r}, but must be one of {', '.join(FORMULATIONS)}")
         self.formulation, self.entropy_weight = formulation, entropy_weight
         self.replace_attention(
-            blocks, lambda *size: DCMMAttention(*size, formulation, communities, strength, degree, mixed_membership)
+            blocks,
+            lambda dim, heads: DCMMAttention(dim, heads, formulation, communities, strength, degree, mixed_membership),
         )
 
     def analyse(self, images: Tensor, maps: bool = False) -> Output:

@@ -25,7 +25,7 @@ class _Lean(torch.autograd.Function):
         return _by_products(maps, vectors)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         def towards(own: Tensor, others: Tensor, weights: Tensor) -> Tensor:
             return (own * weights.sum(1, keepdim=True)).addmm_(weights, others, alpha=-1)  # Σ_j w_ij (own_i − other_j)
 

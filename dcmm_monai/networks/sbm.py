@@ -44,6 +44,8 @@ class SBMAttention(Attention):
 class SBMTransformer(ViT):
     """It takes the arguments of `ViT`, the `blocks` that carry the mask, and the number of `communities`."""
 
-    def __init__(self, *heads: Any, blocks: Sequence[int] = (-1,), communities: int = 100, **sizes: Any) -> None:
-        super().__init__(*heads, **sizes)
-        self.replace_attention(blocks, lambda *size: SBMAttention(*size, communities, 1 + self.encoder.grid**2))
+    def __init__(self, *labels: Any, blocks: Sequence[int] = (-1,), communities: int = 100, **sizes: Any) -> None:
+        super().__init__(*labels, **sizes)
+        self.replace_attention(
+            blocks, lambda dim, heads: SBMAttention(dim, heads, communities, 1 + self.encoder.grid**2)
+        )

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -85,6 +86,9 @@ class Bundle:
         """A new instance of the component `key`; None if the config has none."""
         if self.config.get(key) is None:
             return None
+        # MONAI does this only in its own `run`, and behind the working directory, which may have a `scripts` too.
+        if (self.root / "scripts").is_dir() and sys.path[:1] != [str(self.root)]:
+            sys.path.insert(0, str(self.root))
         try:
             return self._parser().get_parsed_content(key)
         except Exception as error:

@@ -7,14 +7,13 @@ import torch
 from monai.transforms import Transform
 from PIL import Image
 
+from dcmm_monai.cohorts.lookalikes import SIDE
 from dcmm_monai.errors import UserError
 from dcmm_monai.images.facts import fingerprint
 from dcmm_monai.images.masks import load_mask
 from dcmm_monai.images.picture import load_picture
 from dcmm_monai.images.pixels import to_bytes, to_grey, to_image
 from dcmm_monai.transforms.geometry import Sample
-
-THUMBNAIL_SIDE = 32
 
 
 class LoadPictured(Transform):
@@ -29,7 +28,6 @@ class LoadPictured(Transform):
         path = single_file(data["image"])
         picture = load_picture(path)
         grey, levels = to_grey(picture.pixels), to_bytes(picture.pixels)
-        preview = to_image(levels).convert("L")
         facts = {**picture.facts, "fingerprint": fingerprint(levels)}
         if levels.min() == levels.max():
             facts["flags"] = ["the picture is blank"]
@@ -38,11 +36,16 @@ class LoadPictured(Transform):
             "spacing": picture.spacing,
             "to_source": np.eye(2, 3),
             "facts": facts,
-            "thumbnail": np.array(preview.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX, reducing_gap=8)),
+            "thumbnail": thumbnail(to_image(levels)),
         }
         if masks := [load_mask(region, path, grey.shape[1:]) for region in data.get("regions", ())]:
             sample["mask"] = torch.from_numpy(np.mean(masks, axis=0, dtype=np.float32))[None]
         return sample
+
+
+def thumbnail(picture: Image.Image) -> np.ndarray:
+    """What the search for copies compares."""
+    return np.array(picture.convert("L").resize((SIDE, SIDE), Image.Resampling.BOX, reducing_gap=8))
 
 
 def single_file(image: Path | tuple[Path, ...]) -> Path:

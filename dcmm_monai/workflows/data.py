@@ -8,6 +8,7 @@ from dcmm_monai.cohorts import check_split, link_duplicates, split_cohort
 from dcmm_monai.cohorts.cohort import Cohort
 from dcmm_monai.cohorts.reader import FaultyTable
 from dcmm_monai.cohorts.splits import for_rotation
+from dcmm_monai.engines.hardware import Hardware
 from dcmm_monai.engines.inheriting import same_outputs, unrated_attributes
 from dcmm_monai.errors import Problems, UserError
 from dcmm_monai.runs.bundle import Bundle
@@ -55,17 +56,22 @@ def is_demo(settings: Settings) -> bool:
     return not settings.dataset_dir or bool(settings.parent and check_one_model(settings.parent)["demo"])
 
 
-def training_data(bundle: Bundle, settings: Settings, demo: bool = False, rotating: bool = False) -> TrainingData:
+def training_data(
+    bundle: Bundle, settings: Settings, demo: bool = False, rotating: bool = False, hardware: Hardware | None = None
+) -> TrainingData:
     """Read, prepare, link copies and split. Every problem with the data is raised in one error.
 
     With `rotating`, as in a cross-validation, the fold decides the split even where the data gives one.
+    The ranks of `hardware` share the cache, and each prepares a part of the cases.
     """
-    data, problems = readable_data(bundle, settings, demo)
+    data, problems = readable_data(bundle, settings, demo, hardware)
     problems.raise_if_any()
     return split_data(data, bundle, settings, rotating)
 
 
-def readable_data(bundle: Bundle, settings: Settings, demo: bool = False) -> tuple[TrainingData, Problems]:
+def readable_data(
+    bundle: Bundle, settings: Settings, demo: bool = False, hardware: Hardware | None = None
+) -> tuple[TrainingData, Problems]:
     """The cases that can be prepared, and what is wrong with the data."""
     ancestry = Lineage()
     if settings.parent:
@@ -76,6 +82,8 @@ def readable_data(bundle: Bundle, settings: Settings, demo: bool = False) -> tup
         cohort = replace(bundle.build("cohort").read(existing(settings.dataset_dir), bundle.task), demo=demo)
     except FaultyTable as error:
         cohort, problems = Cohort(bundle.task, tuple(error.cases)), error.problems
+    if hardware and hardware.ranks > 1:  # without waiting for each other: a rank prepares what it then finds missing
+        cache.fill(hardware.share(cohort.cases), cohort.task, Problems())
     cache.fill(cohort.cases, cohort.task, problems)
     unreadable = (case.case_id for case in cohort.cases if case.case_id not in cache.layouts)
     cohort = cohort.without(unreadable, "cannot be read")

@@ -26,6 +26,7 @@ def prepared(members: Sequence[Predictor], cases: Sequence[Case], problems: Prob
 
 def score_all(members: Sequence[Predictor], items: Iterator[Item]) -> list[list[Scored]]:
     """What each member makes of the cases."""
+    members[0].hardware.keep_freed_memory()
     scores: list[list[Scored]] = [[] for _ in members]
     while chunk := list(islice(items, 64)):
         for member, scored in zip(members, scores, strict=True):

@@ -127,7 +127,7 @@ def _data(
 ) -> Iterator[tuple[TrainingData, Path | None]]:
     """The user's data or, only if none is named, a generated cohort and its folder."""
     if settings.dataset_dir:
-        yield training_data(bundle, settings, rotating=rotating), None
+        yield training_data(bundle, settings, rotating=rotating, hardware=hardware), None
         return
     hardware.say("DEMO: there is no --dataset_dir, so this run learns from generated images. It is of no clinical use.")
     with tempfile.TemporaryDirectory() as scratch:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from dcmm_monai.cohorts.demos.nodules import write_demo_nodules
@@ -66,4 +67,11 @@ def _write_pictures(folder: Path, count: int) -> None:
 
 
 def _write_nodules(folder: Path, count: int) -> None:
+    """With four outlines each, as most of LIDC's have."""
     write_demo_nodules(folder, Bundle.open("lidc_hiervit").task, patients=count * 2 // 3)  # 1.5 nodules a patient
+    table = pd.read_csv(folder / "annotations.csv").drop_duplicates("nodule_id").drop(columns="reader")
+    table = table.merge(pd.Series(range(4), name="reader"), how="cross")
+    copies = "masks/" + table["reader"].astype(str) + table["mask"].str.removeprefix("masks/")
+    for mask, copy in zip(table["mask"], copies, strict=True):
+        (folder / copy).hardlink_to(folder / mask)
+    table.assign(mask=copies).to_csv(folder / "annotations.csv", index=False)

@@ -11,12 +11,9 @@ from dcmm_monai.cohorts.cohort import Case, Cohort
 from dcmm_monai.cohorts.lookalikes import near_copies
 from dcmm_monai.images.regions import MaskFile
 from dcmm_monai.task import Label, Task
+from dcmm_monai.transforms.picture import thumbnail
 
 TASK = Task(Label("label", classes=("NORMAL", "PNEUMONIA")))
-
-
-def thumbnail(picture):
-    return np.asarray(picture.convert("L").resize((32, 32), Image.Resampling.BOX))
 
 
 def clouds(count):

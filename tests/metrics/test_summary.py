@@ -86,7 +86,9 @@ def test_the_finding_may_be_the_first_class():
     assert [found[name] for name in ("auc", "sensitivity", "specificity", "accuracy")] == approx([1, 2 / 3, 1, 0.8])
 
 
-def test_intervals_equal_a_loop_over_resampled_patients(task_kinds, simulate):
+@pytest.mark.parametrize("at_once", [1, 2**20])
+def test_intervals_equal_a_loop_over_resampled_patients(task_kinds, simulate, monkeypatch, at_once):
+    monkeypatch.setattr("dcmm_monai.metrics.bootstrap._TOTALS_AT_ONCE", at_once)
     cases = simulate(task_kinds["nodules"], 120)
     found = summarise(task_kinds["nodules"], cases, None, None, 0.4, 40)["per_case"]["malignancy"]
     patients, rng, draws = [part for _, part in cases.groupby("patient_id")], np.random.default_rng(0), []

@@ -1,12 +1,14 @@
 """Evaluation and inference through MONAI's command."""
 
 import shutil
+import subprocess
+import sys
 
 import nibabel
 import pandas as pd
 import pytest
 
-from dcmm_monai.files import read_json
+from dcmm_monai.files import read_json, write_json, write_text
 from dcmm_monai.runs.shipped import SHIPPED
 
 
@@ -61,3 +63,15 @@ def test_a_nodule_scores_the_same_from_dicom_and_from_nifti_in_any_orientation(s
         ratings.append(pd.read_csv(f"out{index}/predictions.csv").filter(regex="_pred$"))
     pd.testing.assert_frame_equal(ratings[0], ratings[1], atol=0.05)
     pd.testing.assert_frame_equal(ratings[1], ratings[2], atol=1e-4)
+
+
+def test_our_commands_find_the_code_that_a_run_brings(tiny_run, demo_data, tmp_path):
+    run = shutil.copytree(tiny_run("chestxray_dcmm"), tmp_path / "run")
+    write_text(run / "scripts" / "__init__.py", "")
+    write_text(run / "scripts" / "mine.py", "def pool(scores, weights):\n    return [-50.0, 50.0]\n")
+    config = run / "configs" / "inference.json"
+    write_json(config, read_json(config) | {"postprocessing": {"_target_": "scripts.mine.pool", "_mode_": "callable"}})
+    image = next(demo_data("chestxray_dcmm").glob("*/test/NORMAL/*"))
+    command = [sys.executable, "-m", "dcmm_monai.cli", "explain", run, image, "--output-dir", tmp_path / "out"]
+    subprocess.run(command, cwd=SHIPPED.parent, check=True)  # the checkout, which has a `scripts` of its own
+    assert pd.read_csv("out/predictions.csv")["diagnosis_prob_PNEUMONIA"].item() > 0.999
