@@ -1,6 +1,5 @@
 """A CT in DICOM files. A slice is decoded only when it is read."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -92,7 +91,7 @@ def _decode(files: Sequence[Path], shape: tuple[int, int]) -> np.ndarray:
     slices = np.empty((len(files), *shape), np.float32)
     for path, values in zip(files, slices, strict=True):
         try:
-            dataset = pydicom.dcmread(io.BytesIO(path.read_bytes()), force=True)
+            dataset = pydicom.dcmread(path, force=True)
             stored, slope = decode_pixels(dataset).reshape(shape), float(dataset.get("RescaleSlope") or 1)
             np.multiply(stored, slope, out=values, dtype=np.float32)
             values += float(dataset.get("RescaleIntercept") or 0)

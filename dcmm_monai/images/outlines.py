@@ -108,17 +108,18 @@ def fill_contours(contours: Contours, slice_z: np.ndarray) -> np.ndarray:
     from matplotlib.path import Path as Polygon
 
     rings = [(int(np.abs(slice_z - z).argmin()), encloses, ring_points(text)) for z, encloses, text in contours.rings]
-    corners = np.array([(k, *extreme(points, axis=0)) for k, _, points in rings for extreme in (np.min, np.max)])
-    start = corners.min(axis=0)
-    mask = np.zeros(corners.max(axis=0) - start + 1, bool)
+    slices, everything = [k for k, _, _ in rings], np.concatenate([points for _, _, points in rings])
+    start = np.array([min(slices), *everything.min(axis=0)])
+    mask = np.zeros([max(slices), *everything.max(axis=0)] - start + 1, bool)
     for k, encloses, points in sorted(rings, key=lambda ring: not ring[1]):
         closed = points if (points[0] == points[-1]).all() else np.vstack([points, points[:1]])
         turning = np.ones(len(closed), bool)  # a ring lists every pixel, and the test's time grows with its corners
         turning[1:-1] = np.diff(closed, 2, axis=0).any(axis=1)
-        plane, low = mask[k - start[0]], points.min(axis=0)
-        pixels = np.argwhere(np.ones(points.max(axis=0) - low + 1, bool)) + low
-        plane[tuple((pixels[Polygon(closed[turning], closed=True).contains_points(pixels)] - start[1:]).T)] = encloses
-        plane[tuple((points - start[1:]).T)] = False
+        plane, (rows, columns) = mask[k - start[0]], (points - start[1:]).T
+        box = plane[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
+        pixels = np.indices(box.shape).reshape(2, -1).T + start[1:] + np.array([rows.min(), columns.min()])
+        box[Polygon(closed[turning], closed=True).contains_points(pixels).reshape(box.shape)] = encloses
+        plane[rows, columns] = False
     return np.argwhere(mask) + start
 
 

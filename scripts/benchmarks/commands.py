@@ -1,7 +1,6 @@
 """Every command but training, as users type it, on a small and a large input."""
 
 import itertools
-import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +17,7 @@ from dcmm_monai.runs.bundle import Bundle
 from scripts.benchmarks.measure import Command, Options, medians, peak, python
 from scripts.benchmarks.training import NO_NETWORK, ONE_STEP, train
 
-_FOLDERS = (Path(f"out-{os.getpid()}-{number}") for number in itertools.count())
+_FOLDERS = (Path(f"out-{number}") for number in itertools.count())
 _NODULE = ("--centre", "56,86,-116", "--diameter", 27)  # of LIDC-IDRI-0001
 _SMALL = 40
 

@@ -6,6 +6,7 @@ import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -45,7 +46,7 @@ def in_own_process(work: Callable[..., T], *arguments: object) -> T:
 
 
 def run_row(row: Row, options: Options) -> None:
-    os.chdir(options.scratch)
+    os.chdir(tempfile.mkdtemp(dir=options.scratch))
     for line in row(options):
         print(f"  {line}", flush=True)
 
