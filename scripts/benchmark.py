@@ -12,7 +12,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from scripts.benchmarks import commands, copies, inputs, steps, training
+from scripts.benchmarks import commands, copies, inputs, servers, steps, training
 from scripts.benchmarks.measure import Options, Row, in_own_process, run_row
 
 GENERATED: dict[str, Row] = {
@@ -31,6 +31,7 @@ ON_PUBLIC_DATA: dict[str, Row] = {
     "copies": copies.copies,
     "cohort-commands": commands.cohorts,
     "case-commands": commands.single_cases,
+    "servers": servers.servers,
 }
 
 

@@ -6,18 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-import pydicom
-import SimpleITK as sitk
 
 from dcmm_monai.cohorts import LidcReader
 from dcmm_monai.engines import Predictor
 from dcmm_monai.explain import explain
-from dcmm_monai.runs.bundle import Bundle
+from scripts.benchmarks.material import FOLDERS, barely_trained, long_series, long_volume, nodule_table, picture_table
 from scripts.benchmarks.measure import Command, Options, medians, peak, python
-from scripts.benchmarks.training import NO_NETWORK, ONE_STEP, train
+from scripts.benchmarks.training import NO_NETWORK, ONE_STEP
 
-_FOLDERS = (Path(f"out-{number}") for number in itertools.count())
 _NODULE = ("--centre", "56,86,-116", "--diameter", 27)  # of LIDC-IDRI-0001
 _SMALL = 40
 
@@ -30,27 +26,25 @@ def explanation(options: Options) -> Iterator[str]:
     yield f"{len(times)} nodules, model loaded: median {np.median(times):.2f} s, slowest {max(times):.2f} s, {peak()}"
     mask = vars(cases[0].regions[0])["path"]
     command = ("explain", options.run, cases[0].image, "--mask", mask, "--output-dir")
-    cold, importing = medians(
-        lambda: _command(*command, next(_FOLDERS)), lambda: python("-c", "import monai"), rounds=3
-    )
+    cold, importing = medians(lambda: _command(*command, next(FOLDERS)), lambda: python("-c", "import monai"), rounds=3)
     yield f"Cold dcmm-monai explain: {cold:.1f} s. Importing MONAI: {importing:.1f} s"
 
 
 def cohorts(options: Options) -> Iterator[str]:
     yield f"--help: {_command('--help')}"
-    for name, table in (("lidc_hiervit", _nodule_table(options)), ("chestxray_dcmm", _picture_table(options))):
-        run, ids = _barely_trained(name, options), table.get("nodule_id", table["image"])
+    for name, table in (("lidc_hiervit", nodule_table(options)), ("chestxray_dcmm", picture_table(options))):
+        run, ids = barely_trained(name, options), table.get("nodule_id", table["image"])
         for count in (_SMALL, ids.nunique()):
-            data, evaluated, folds = Path(f"{name}-{count}.csv"), next(_FOLDERS), next(_FOLDERS)
+            data, evaluated, folds = Path(f"{name}-{count}.csv"), next(FOLDERS), next(FOLDERS)
             table[ids.isin(ids.drop_duplicates().sample(count, random_state=0))].to_csv(data, index=False)
             inference = ("--config_file", run / "configs" / "inference.json", "--dataset_dir", data)
             brief = [f"--set={key}={value}" for key, value in (NO_NETWORK | ONE_STEP).items()]
             timed = {
-                "new": _command("new", "mine", next(_FOLDERS), "--data", data),
+                "new": _command("new", "mine", next(FOLDERS), "--data", data),
                 "check": _command("check", name, data, f"--set=cache_dir=cache-{count}"),
                 "evaluate": _command("evaluate", run, data, "--output-dir", evaluated),
                 "inference": python("-m", "monai.bundle", "run", *inference),
-                "compare": _command("compare", evaluated, shutil.copytree(evaluated, next(_FOLDERS))),
+                "compare": _command("compare", evaluated, shutil.copytree(evaluated, next(FOLDERS))),
                 "cross-validate, with one step of a minimal network": _command(
                     "cross-validate", name, "--dataset-dir", data, "--output-dir", folds, *brief
                 ),
@@ -59,67 +53,21 @@ def cohorts(options: Options) -> Iterator[str]:
 
 
 def single_cases(options: Options) -> Iterator[str]:
-    nodules, films = _barely_trained("lidc_hiervit", options), _barely_trained("chestxray_dcmm", options)
-    series, nodule = options.data / "LIDC-IDRI", _nodule_table(options).iloc[0]
-    volume, mask = _long_volume(nodule["image"], "ct.nii.gz"), _long_volume(nodule["mask"], "mask.nii.gz")
+    nodules, films = barely_trained("lidc_hiervit", options), barely_trained("chestxray_dcmm", options)
+    series, nodule = options.data / "LIDC-IDRI", nodule_table(options).iloc[0]
+    volume, mask = long_volume(nodule["image"], "ct.nii.gz"), long_volume(nodule["mask"], "mask.nii.gz")
     for what, arguments in {
         "a nodule's sub-volume and mask": (nodules, nodule["image"], "--mask", nodule["mask"]),
         "600 slices of 512 × 512 and their mask": (nodules, volume, "--mask", mask),
         "133 DICOM slices, with --dicom": (nodules, series, *_NODULE, "--dicom"),
-        "1,064 DICOM slices, with --dicom": (nodules, _long_series(series, 8), *_NODULE, "--dicom"),
-        "a 224 × 224 JPEG": (films, _picture_table(options)["image"][0]),
+        "1,064 DICOM slices, with --dicom": (nodules, long_series(series, 8), *_NODULE, "--dicom"),
+        "a 224 × 224 JPEG": (films, picture_table(options)["image"][0]),
         "a 1841 × 1955 DICOM radiograph, with --dicom": (films, *options.data.glob("dicom-samples/RG1*"), "--dicom"),
     }.items():
-        yield f"explain, {what}: {_command('explain', *arguments, '--output-dir', next(_FOLDERS))}"
+        yield f"explain, {what}: {_command('explain', *arguments, '--output-dir', next(FOLDERS))}"
     for run, kind in itertools.product((nodules, films), ("torchscript", "onnx", "label", "deploy")):
-        yield f"export, {run.name}, {kind}: {_command('export', run, '--format', kind, '--output-dir', next(_FOLDERS))}"
+        yield f"export, {run.name}, {kind}: {_command('export', run, '--format', kind, '--output-dir', next(FOLDERS))}"
 
 
 def _command(*arguments: object) -> Command:
     return python("-m", "dcmm_monai.cli", *arguments)
-
-
-def _barely_trained(name: str, options: Options) -> Path:
-    """The default network, after one step on generated cases, so that all real ones are new to it."""
-    bundle, data, run = Bundle.open(name), next(_FOLDERS), Path(f"{name}-run")
-    if not run.exists():
-        data.mkdir()
-        bundle.build("cohort").write_demo(data, bundle.task)
-        train(name, data, options, ONE_STEP | {"pretrained": "random", "output_dir": run})
-    return run
-
-
-def _nodule_table(options: Options) -> pd.DataFrame:
-    table = pd.read_csv((folder := options.data / "lidc-nodules") / "annotations.csv")
-    return table.assign(**{name: f"{folder}/" + table[name] for name in ("image", "mask")})
-
-
-def _picture_table(options: Options) -> pd.DataFrame:
-    bundle = Bundle.open("chestxray_dcmm")
-    found = bundle.build("cohort").read(options.data / "chest_xray", bundle.task).cases
-    rows = [(str(case.image), case.patient_id, case.image.parent.name) for case in found]
-    return pd.DataFrame(rows, columns=["image", "patient_id", "label"])
-
-
-def _long_volume(source: str, target: str) -> str:
-    """A mask padded with nothing, or a CT with copies of itself."""
-    image = sitk.ReadImage(source)
-    small = sitk.GetArrayFromImage(image)
-    margins = [(0, side - own) for side, own in zip((600, 512, 512), small.shape, strict=True)]
-    large = sitk.GetImageFromArray(np.pad(small, margins, "wrap") if small.min() else np.pad(small, margins))
-    large.SetOrigin(image.GetOrigin())
-    large.SetSpacing(image.GetSpacing())
-    large.SetDirection(image.GetDirection())
-    sitk.WriteImage(large, target)
-    return target
-
-
-def _long_series(source: Path, repeats: int) -> Path:
-    (folder := next(_FOLDERS)).mkdir()
-    files = list(source.rglob("*.dcm"))
-    for path, repeat in itertools.product(files, range(repeats)):
-        file = pydicom.dcmread(path)
-        file.ImagePositionPatient[2] += repeat * len(files) * file.SliceThickness
-        file.SOPInstanceUID = pydicom.uid.generate_uid()
-        file.save_as(folder / f"{repeat}-{path.name}")
-    return folder

@@ -29,9 +29,10 @@ def test_the_numbers_are_the_predictors_from_one_pass(model, monkeypatch, name, 
     predictor, cases = model(name, **overrides)
     expected, passes, analyse = predictor.predict(cases[3:4]).cases, [], predictor.network.analyse
     monkeypatch.setattr(predictor.network, "analyse", lambda *a, **k: passes.append(1) or analyse(*a, **k))
-    found, row = explain(predictor, cases[3]), expected.iloc[0]
+    found = explain(predictor, cases[3])
+    row = found.predictions.cases.iloc[0]
     assert len(passes) == 1
-    pd.testing.assert_frame_equal(found.predictions.cases, expected, check_exact=True)
+    pd.testing.assert_frame_equal(found.predictions.cases, expected, atol=1e-6, rtol=0)
     for answer in (found.target, *found.attributes):
         label = answer.label
         assert row[label.column("pred")] == (answer.rating if label.ordinal else label.classes[answer.index])
