@@ -20,16 +20,13 @@ def is_litter(name: str) -> bool:
 
 
 def data_files(folder: Path) -> Iterator[Path]:
-    """Every data file below `folder`, in a fixed order. Linked folders are followed once."""
-    seen = {os.path.realpath(folder)}
+    """Every data file below `folder`, in a fixed order. Linked folders are followed, but not round in a circle."""
+    above: dict[Path, set[Path]] = {}
     for parent, folders, names in os.walk(folder, followlinks=True):
-        found, folders[:] = sorted(folders, key=lambda name: (Path(parent, name).is_symlink(), name)), []
-        for name in found:
-            if not is_litter(name) and (place := os.path.realpath(Path(parent, name))) not in seen:
-                seen.add(place)
-                folders.append(name)
-        folders.sort()
-        yield from (Path(parent, name) for name in sorted(names) if not is_litter(name))
+        here = Path(parent)
+        above[here] = {here.resolve(), *above.get(here.parent, ())}
+        folders[:] = sorted(f for f in folders if not is_litter(f) and (here / f).resolve() not in above[here])
+        yield from (here / name for name in sorted(names) if not is_litter(name))
 
 
 @contextmanager

@@ -106,13 +106,14 @@ class Label:
 
 @dataclass(frozen=True)
 class IntendedUse:
-    """The inputs that a model is meant for. An empty field rules nothing out."""
+    """The inputs that a model is meant for. An empty field rules nothing out. Training sets `region_counts`."""
 
     summary: str = ""
     modalities: tuple[str, ...] = ()
     body_parts: tuple[str, ...] = ()
     ages: tuple[float, float] | None = None
     slice_thickness_mm: tuple[float, float] | None = None
+    region_counts: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

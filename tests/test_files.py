@@ -25,10 +25,10 @@ def test_a_new_folder_is_filled_whole_or_not_at_all(tmp_path, name):
         pass
 
 
-def test_data_files_pass_over_litter_and_follow_a_linked_folder_once(tmp_path):
+def test_data_files_pass_over_litter_and_circles_but_no_link_hides_a_folder(tmp_path):
     for name in ("b/2.png", "b/._2.png", "a/1.png", "a/Thumbs.db", "__MACOSX/1.png", "~$table.xlsx"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "a" / "up").symlink_to(tmp_path)
     (tmp_path / "alias").symlink_to(tmp_path / "b")
-    assert list(data_files(tmp_path)) == [tmp_path / "a/1.png", tmp_path / "b/2.png"]
+    assert list(data_files(tmp_path)) == [tmp_path / name for name in ("a/1.png", "alias/2.png", "b/2.png")]

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import fft, ndimage
 
-SIDE = 32
+from dcmm_monai.images.pixels import THUMBNAIL_SIDE as SIDE
+
 _TREES, _LEAF, _NEIGHBOURS, _DECOY_RANK = 6, 512, 3, 12
 _PROPOSED, _ALIGNED, _CERTAIN = 0.8, 0.95, 0.99
 _CHUNK = 256

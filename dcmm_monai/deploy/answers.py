@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from dcmm_monai.dicom.wording import percent
 from dcmm_monai.explain.explanation import Answer, Explanation
+from dcmm_monai.metrics import finding_word
+from dcmm_monai.metrics.text import format_probability
 
 
 def explanation_json(explanation: Explanation) -> dict[str, Any]:
@@ -38,8 +39,12 @@ def answer_json(answer: Answer) -> dict[str, Any]:
 def summary(explanation: Explanation) -> str:
     """One line, with any warnings first."""
     kind = "probability" if explanation.calibrated else "uncalibrated score"
-    chances = [f"{kind} of {name} {percent(chance)}" for name, chance in explanation.target.probabilities.items()]
+    chances = [
+        f"{kind} of {name} {format_probability(chance)}" for name, chance in explanation.target.probabilities.items()
+    ]
     warnings = ["DEMO, of no clinical use"] * explanation.demo + [f"warning: {flag}" for flag in explanation.flags]
+    if explanation.finding_beside_answer:
+        warnings.append(f"warning: {finding_word(explanation.target.label)} reaches its threshold")
     return "; ".join([*warnings, _phrase(explanation.target), *chances, *map(_phrase, explanation.attributes)])
 
 

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.engines.hardware import Hardware
+from dcmm_monai.engines.memory import release_gaps
 from dcmm_monai.networks import Network, Output
 from dcmm_monai.transforms.samples import Layout, Samples
 
@@ -102,6 +103,7 @@ class Evaluator(monai.engines.Evaluator):
                 mask = torch.from_numpy(samples.masks[0] / 255)
                 scored.lesion = F.adaptive_avg_pool2d(mask, scored.attention.shape)[0].numpy()
             self._scored.append(scored)
+        release_gaps()
         return {}
 
 

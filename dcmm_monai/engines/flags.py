@@ -21,6 +21,9 @@ def input_flags(facts: Mapping[str, Any], task: Task, unfamiliarity: float) -> l
     ):
         if limits and key in facts and not limits[0] <= round(facts[key], 2) <= limits[1]:
             flags.append(f"{name} is outside the intended {limits[0]:g} to {limits[1]:g} {unit}")
+    if use.region_counts and (count := facts.get("region_count")) not in use.region_counts:
+        known = " or ".join(map(str, use.region_counts))
+        flags.append(f"the matrix has {count} regions, and those that the model was trained on had {known}")
     if is_other_body_part(facts.get("body_part", ""), task):
         flags.append(f"the header names another body part than the intended {' or '.join(use.body_parts).lower()}")
     return flags

@@ -1,9 +1,7 @@
 """The device and precision, chosen from what the machine has, and the ranks of a run under `torchrun`."""
 
 import atexit
-import ctypes
 import os
-import platform
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -15,7 +13,6 @@ import torch.distributed as dist
 from dcmm_monai.errors import UserError
 
 T = TypeVar("T")
-_KEEPING = {-4: 0, -1: -1}  # of mallopt(3): M_MMAP_MAX, none; M_TRIM_THRESHOLD, never
 
 
 @dataclass(frozen=True)
@@ -54,12 +51,6 @@ class Hardware:
     def pixels_per_pass(self) -> int:
         """Outside training. A GPU needs much work at once, and a CPU is fastest on what its cache holds."""
         return 2**22 if self.device.type == "cuda" else 2**18
-
-    def keep_freed_memory(self) -> None:
-        """From now on. glibc would hand a step's memory back to the system, and the next step fault it in again."""
-        if self.device.type == "cpu" and platform.libc_ver()[0] == "glibc":
-            for option, value in _KEEPING.items():
-                ctypes.CDLL(None).mallopt(option, value)
 
     def exact(self) -> "Hardware":
         return replace(self, mixed=False)

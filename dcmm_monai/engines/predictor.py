@@ -93,7 +93,8 @@ class Predictor:
 
     def pooled(self, scored: Sequence[Scored], by_prototypes: bool | None = None) -> np.ndarray:
         """(cases, sum of widths)."""
-        return np.stack([self.pool(self.raw_scores(item, by_prototypes), item.layout.weights) for item in scored])
+        pairs = ((self.raw_scores(item, by_prototypes), item.layout.weights) for item in scored)
+        return np.stack([self.pool(scores[weights > 0], weights[weights > 0]) for scores, weights in pairs])
 
     def estimates(self, scores: np.ndarray, by_prototypes: bool | None = None) -> list[Estimate]:
         """Each label's rating and calibrated probabilities, from raw `scores` (n, sum of widths)."""

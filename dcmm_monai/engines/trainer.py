@@ -13,6 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
 from dcmm_monai.engines.batches import Batch, Batches
+from dcmm_monai.engines.memory import keep_freed_memory
 from dcmm_monai.errors import UserError
 from dcmm_monai.networks import Loss, Network, Truth
 
@@ -50,7 +51,7 @@ class Trainer(monai.engines.Trainer):
     ) -> None:
         self.hardware = hardware = batches.hardware
         super().__init__(hardware.device, epochs, batches, decollate=False)
-        hardware.keep_freed_memory()
+        keep_freed_memory()
         self.logger.disabled = True  # it would repeat every error that the workflow words for the user
         self.network, self.optimizer, self.schedule, self.augmentation = step.network, optimizer, schedule, augmentation
         self.batches = batches
@@ -59,7 +60,6 @@ class Trainer(monai.engines.Trainer):
             self.step = DistributedDataParallel(step, broadcast_buffers=False, find_unused_parameters=True)
         if compiled:
             self.step = torch.compile(self.step)
-        self._terms: list[Tensor] = []
         self.add_event_handler(Events.EPOCH_STARTED, self._begin_epoch)
         self.add_event_handler(Events.ITERATION_COMPLETED, self._look)
 
@@ -68,7 +68,7 @@ class Trainer(monai.engines.Trainer):
         seeds = np.random.SeedSequence([self.batches.seed, self.state.epoch, self.hardware.rank])
         torch.manual_seed(int(seeds.generate_state(1)[0]))
         self.step.train()
-        self._terms.clear()
+        self._sums, self._steps = torch.zeros(()), 0
         self._bar = tqdm(
             desc=f"Epoch {self.state.epoch}/{self.state.max_epochs}",
             total=self.state.epoch_length,
@@ -90,20 +90,21 @@ class Trainer(monai.engines.Trainer):
         values.sum().backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
-        self._terms.append(values.detach())
-        return dict(zip(terms, self._terms[-1], strict=True)) | {"loss": self._terms[-1].sum()}
+        values = values.detach()
+        self._sums, self._steps = self._sums + values, self._steps + 1
+        return dict(zip(terms, values, strict=True)) | {"loss": values.sum()}
 
     def _look(self) -> None:
         """Reading the loss waits for the device, so it is done only now and then."""
         self._bar.update()
-        last = len(self._terms) == self.state.epoch_length
-        if len(self._terms) % STEPS_BETWEEN_LOOKS and not last:
+        last = self._steps == self.state.epoch_length
+        if self._steps % STEPS_BETWEEN_LOOKS and not last:
             return
-        means = torch.stack(self._terms).mean(0).tolist()
+        means = (self._sums / self._steps).tolist()
         if not math.isfinite(sum(means)):
             self._bar.close()
             raise UserError(
-                f"The loss turned NaN or infinite in epoch {self.state.epoch}, by step {len(self._terms)}, so training "
+                f"The loss turned NaN or infinite in epoch {self.state.epoch}, by step {self._steps}, so training "
                 "has stopped. Start a new run with a lower --optimizer#lr, or with --precision float32."
             )
         self._bar.set_postfix(loss=f"{sum(means):.3f}", refresh=False)

@@ -134,3 +134,10 @@ class Explanation:
     communities: Communities | None = None
     lesion: np.ndarray | None = None
     region_names: tuple[str, ...] = ()
+
+    @property
+    def finding_beside_answer(self) -> bool:
+        """Whether the finding reaches its threshold while another of several classes is the likeliest."""
+        label, chances = self.target.label, self.target.probabilities
+        other = bool(label.classes and label.finding) and label.classes[self.target.index] != label.finding
+        return other and chances[label.finding] >= self.threshold

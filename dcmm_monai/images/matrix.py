@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
@@ -107,17 +107,31 @@ def _cells(path: Path) -> list[list[str]]:
     if (size := path.stat().st_size) > _MAX_TEXT_BYTES:
         raise UserError(f"{size:,} bytes is more than a matrix at the limit of {MAX_REGIONS:,} regions takes")
     text = path.read_text(encoding="utf-8-sig", errors="replace")
-    lines = [line for line in text.splitlines() if line.strip(" \t;,") and not line.startswith("#")]
-    if len(lines) < 2:
+    lines = [line for line in text.splitlines() if line.strip(" ") and not line.startswith("#")]
+    filled = [line for line in lines if line.strip(" \t;,")]
+    if len(filled) < 2:
         raise UserError("holds no matrix")
-    if len(lines) > 2 * MAX_REGIONS:
-        raise UserError(f"{len(lines):,} rows is more than the limit of {MAX_REGIONS:,} regions")
-    separator = next((mark for mark in "\t;," if mark in lines[-1]), " ")
+    if len(filled) > 2 * MAX_REGIONS:
+        raise UserError(f"{len(filled):,} rows is more than the limit of {MAX_REGIONS:,} regions")
+    separator = next((mark for mark in "\t;," if mark in filled[-1]), " ")
     table = csv.reader(map(str.strip, lines) if separator == " " else lines, delimiter=separator, skipinitialspace=True)
     rows = [[cell.strip() for cell in row] for row in table]
+    if _is_bare_triangle(rows):
+        return rows
+    rows = [row for row in rows if any(row)]
     while len(rows) > 2 and _are_names(rows[0][:1]) and not any(rows[0][1:]):
         del rows[0]
     return rows if any(row[-1] for row in rows) else [row[:-1] for row in rows]
+
+
+def _is_bare_triangle(rows: list[list[str]]) -> bool:
+    """Whether the diagonal and one side of it are blank. The empty row and column are then a region's, not margins."""
+    for top, side in product((0, 1) if any(rows[0]) else (0,), (0, 1)):
+        if all(len(row) - side == len(rows) - top for row in rows[top:]):
+            filled = np.array([[bool(cell) for cell in row[side:]] for row in rows[top:]])
+            if not (np.triu(filled).any() and np.tril(filled).any()):
+                return True
+    return False
 
 
 def _number(cell: str) -> float | None:

@@ -8,6 +8,7 @@ from PIL import Image
 
 from dcmm_monai.errors import UserError
 
+THUMBNAIL_SIDE = 32
 _WHITES = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
 _BAND = 64  # rows that stay in the processor's cache
 
@@ -59,6 +60,11 @@ def to_bytes(pixels: np.ndarray) -> np.ndarray:
 def to_image(levels: np.ndarray) -> Image.Image:
     """(1 or 3, H, W) uint8 for Pillow."""
     return Image.fromarray(levels[0] if len(levels) == 1 else np.moveaxis(levels, 0, -1))
+
+
+def thumbnail(picture: Image.Image) -> np.ndarray:
+    """What the search for copies compares."""
+    return np.array(picture.convert("L").resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX, reducing_gap=8))
 
 
 def bands(height: int) -> list[slice]:

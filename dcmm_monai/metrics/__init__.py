@@ -5,7 +5,7 @@ from dcmm_monai.metrics.baselines import Baselines
 from dcmm_monai.metrics.calibration import THRESHOLD_RULE, choose_threshold, fit_calibration
 from dcmm_monai.metrics.comparison import by_fold, compare
 from dcmm_monai.metrics.summary import summarise
-from dcmm_monai.metrics.text import flatten, format_comparison, format_folds, format_summary
+from dcmm_monai.metrics.text import format_comparison, format_folds, format_summary
 
 __all__ = [
     "THRESHOLD_RULE",
@@ -16,7 +16,6 @@ __all__ = [
     "finding_of",
     "finding_word",
     "fit_calibration",
-    "flatten",
     "format_comparison",
     "format_folds",
     "format_summary",

@@ -1,6 +1,5 @@
-"""Metrics in words: their names, the console's tables, and flat names for MLflow."""
+"""Metrics in words: their names, and the console's tables."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -48,6 +47,11 @@ def format_value(metric: str, value: float | None, unit: bool = True, signed: bo
     if metric.removesuffix("_decided") in _PERCENTAGES:
         return f"{100 * value:{sign}z.1f}" + ("%" if unit else "")
     return f"{value:{sign}z.3f}"
+
+
+def format_probability(probability: float) -> str:
+    """Rounding never claims certainty."""
+    return "<1%" if probability < 0.01 else ">99%" if probability > 0.99 else f"{probability:.0%}"
 
 
 def format_interval(metric: str, interval: Sequence[float] | None, signed: bool = False) -> str:
@@ -111,24 +115,6 @@ def format_folds(folds: Mapping[str, Any]) -> str:
     rows += [[count, *(str(column.get(count, "")) for column in columns)] for count in ("cases", "patients")]
     rows += [[metric_name(name), *(format_value(name, column[name]) for column in columns)] for name in folds["mean"]]
     return _table(rows, 1)
-
-
-def flatten(summary: Mapping[str, Any]) -> dict[str, float]:
-    """Each defined value, its interval's ends and its baselines under a name that MLflow accepts."""
-    flat = {f"counts/{name}": float(count) for name, count in summary["counts"].items()}
-    for level in ("per_case", "per_slice"):
-        taken: set[str] = set()
-        for section, metrics in summary[level].items():
-            safe = re.sub(r"[^\w-]", "_", section)[:150]
-            while safe in taken:
-                safe += "_"
-            taken.add(safe)
-            for metric, entry in metrics.items():
-                if entry["value"] is not None:
-                    beside = dict(zip(("low", "high"), entry["interval"] or (), strict=False)) | entry["baselines"]
-                    flat[f"{level}/{safe}/{metric}"] = entry["value"]
-                    flat |= {f"{level}/{safe}/{metric}_{name}": value for name, value in beside.items()}
-    return flat
 
 
 def _table(rows: Sequence[Sequence[str]], left: int) -> str:

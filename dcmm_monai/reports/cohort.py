@@ -49,6 +49,7 @@ class CohortReport:
         summary: what `metrics.summarise` gave for `cases` and `slices`.
         calibrated: whether the target's calibration and threshold were fitted, on `validation_cases` cases.
         scored: which cases these are. Pooled folds have the columns `fold` and `threshold`.
+        baseline_cases: those on which the simple baselines were fitted.
         gallery: by case id, for the cases that `worst_cases` picks.
     """
 
@@ -64,6 +65,7 @@ class CohortReport:
     network: str = ""
     inference: Literal["heads", "prototypes"] = "heads"
     scored: Literal["test", "validation", "external", "cross-validation"] = "test"
+    baseline_cases: str = "the training cases"
     flow: Flow = field(default_factory=Flow)
     notes: Sequence[str] = ()
     gallery: Mapping[str, GalleryItem] = field(default_factory=dict)

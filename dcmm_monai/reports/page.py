@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dcmm_monai import __version__
-from dcmm_monai.metrics.text import format_interval, format_value, metric_name
+from dcmm_monai.metrics.text import format_interval, format_probability, format_value, metric_name
 from dcmm_monai.reports.privacy import redacted
 
 
@@ -38,6 +38,7 @@ def _environment() -> Environment:
     environment.globals |= {
         "version": __version__,
         "format_interval": format_interval,
+        "format_probability": format_probability,
         "format_value": format_value,
         "metric_name": metric_name,
     }

@@ -80,15 +80,13 @@ class Bundle:
 
     @property
     def kind(self) -> Kind:
-        return Kind.of_config(self.config)
+        return Kind.of(self.config, self.metadata)
 
     def build(self, key: str) -> Any:
         """A new instance of the component `key`; None if the config has none."""
         if self.config.get(key) is None:
             return None
-        # MONAI does this only in its own `run`, and behind the working directory, which may have a `scripts` too.
-        if (self.root / "scripts").is_dir() and sys.path[:1] != [str(self.root)]:
-            sys.path.insert(0, str(self.root))
+        _import_scripts_from(self.root)
         try:
             return self._parser().get_parsed_content(key)
         except Exception as error:
@@ -107,6 +105,14 @@ class Bundle:
         parser = ConfigParser(copy.deepcopy(self.config) | {"bundle_root": str(self.root)})
         parser.locator = _LOCATOR
         return parser
+
+
+def _import_scripts_from(root: Path) -> None:
+    """MONAI does this only in its own `run`, and behind the working directory. Any other bundle's are forgotten."""
+    if (root / "scripts").is_dir() and sys.path[:1] != [str(root)]:
+        sys.path.insert(0, str(root))
+        for name in [name for name in list(sys.modules) if name.partition(".")[0] == "scripts"]:
+            del sys.modules[name]
 
 
 def _check_kinds(value: Any, usual: Any, problems: Problems, path: tuple[str, ...] = ()) -> None:

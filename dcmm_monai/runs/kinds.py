@@ -13,11 +13,15 @@ class Kind(StrEnum):
     PICTURES = "pictures"
 
     @classmethod
-    def of_config(cls, config: dict[str, Any]) -> "Kind":
-        """By the transform that opens the files, wherever the config defines it."""
-        text = repr(config)
-        return cls.NODULES if "LoadNoduled" in text else cls.MATRICES if "LoadConnectomed" in text else cls.PICTURES
+    def of(cls, config: dict[str, Any], metadata: dict[str, Any]) -> "Kind":
+        """By the transform that opens the files or, where that is the user's own, by the input's stated format."""
+        text, stated = repr(config), metadata["network_data_format"]["inputs"]["image"]["format"]
+        named = (kind for loader, kind in _LOADERS.items() if loader in text)
+        return next(named, cls.NODULES if stated == "hounsfield" else cls.PICTURES)
 
     @classmethod
     def of_run(cls, run: Path) -> "Kind":
-        return cls.of_config(read_json(run / "configs" / "inference.json"))
+        return cls.of(*(read_json(run / "configs" / name) for name in ("inference.json", "metadata.json")))
+
+
+_LOADERS = {"LoadNoduled": Kind.NODULES, "LoadConnectomed": Kind.MATRICES, "LoadPictured": Kind.PICTURES}

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -12,7 +13,7 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock
 
-from dcmm_monai.files import atomic, write_text
+from dcmm_monai.files import atomic, read_json, write_text
 from dcmm_monai.runs.settings import RUNS
 
 _SUMMARY_FILES = ("configs", "docs", "metrics.json", "models")
@@ -40,6 +41,12 @@ class Tracker:
 
     def metrics(self, values: Mapping[str, float], step: int = 0) -> None:
         self._later(lambda: self._log(metrics=values, step=step))
+
+    def results(self, folder: Path) -> None:
+        """A finished folder's figures and files."""
+        summary = read_json(folder / "metrics.json")
+        self.metrics({f"{summary['scored']}/{key}": value for key, value in flatten(summary).items()})
+        self.artifacts(folder)
 
     def artifacts(self, folder: Path) -> None:
         """A server gets the model and summary figures. Files about single cases stay on this machine."""
@@ -123,3 +130,21 @@ def _flat(config: Any, prefix: str = "") -> dict[str, str]:
     if not isinstance(config, Mapping):
         return {prefix.rstrip("."): str(config)}
     return {key: text for name, value in config.items() for key, text in _flat(value, f"{prefix}{name}.").items()}
+
+
+def flatten(summary: Mapping[str, Any]) -> dict[str, float]:
+    """Each defined value, its interval's ends and its baselines under a name that MLflow accepts."""
+    flat = {f"counts/{name}": float(count) for name, count in summary["counts"].items()}
+    for level in ("per_case", "per_slice"):
+        taken: set[str] = set()
+        for section, metrics in summary[level].items():
+            safe = re.sub(r"[^\w-]", "_", section)[:150]
+            while safe in taken:
+                safe += "_"
+            taken.add(safe)
+            for metric, entry in metrics.items():
+                if entry["value"] is not None:
+                    beside = dict(zip(("low", "high"), entry["interval"] or (), strict=False)) | entry["baselines"]
+                    flat[f"{level}/{safe}/{metric}"] = entry["value"]
+                    flat |= {f"{level}/{safe}/{metric}_{name}": value for name, value in beside.items()}
+    return flat

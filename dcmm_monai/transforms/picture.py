@@ -5,14 +5,12 @@ from pathlib import Path
 import numpy as np
 import torch
 from monai.transforms import Transform
-from PIL import Image
 
-from dcmm_monai.cohorts.lookalikes import SIDE
 from dcmm_monai.errors import UserError
 from dcmm_monai.images.facts import fingerprint
 from dcmm_monai.images.masks import load_mask
 from dcmm_monai.images.picture import load_picture
-from dcmm_monai.images.pixels import to_bytes, to_grey, to_image
+from dcmm_monai.images.pixels import thumbnail, to_bytes, to_grey, to_image
 from dcmm_monai.transforms.geometry import Sample
 
 
@@ -41,11 +39,6 @@ class LoadPictured(Transform):
         if masks := [load_mask(region, path, grey.shape[1:]) for region in data.get("regions", ())]:
             sample["mask"] = torch.from_numpy(np.mean(masks, axis=0, dtype=np.float32))[None]
         return sample
-
-
-def thumbnail(picture: Image.Image) -> np.ndarray:
-    """What the search for copies compares."""
-    return np.array(picture.convert("L").resize((SIDE, SIDE), Image.Resampling.BOX, reducing_gap=8))
 
 
 def single_file(image: Path | tuple[Path, ...]) -> Path:

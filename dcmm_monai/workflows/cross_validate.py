@@ -14,7 +14,7 @@ from dcmm_monai.workflows.compare import task_of
 from dcmm_monai.workflows.data import is_demo, training_data
 from dcmm_monai.workflows.jobs import train_all
 from dcmm_monai.workflows.pooling import pool_folds
-from dcmm_monai.workflows.train import setup_of, track_results, train
+from dcmm_monai.workflows.train import setup_of, train
 
 METADATA = Path("configs", "metadata.json")
 
@@ -52,7 +52,7 @@ def cross_validate(bundle: Bundle, jobs: int = 1) -> Path:
             train_all(bundles, partial(train, within=tracker.started(), rotating=True), jobs)
             report = pool_folds(folder, folds, data.unsplit, bundle.config["device"])
             _write_ensemble(folder, folds, setup)
-            track_results(tracker, folder)
+            tracker.results(folder)
         print("", *report.notes, sep="\n")
     metrics = read_json(folder / "metrics.json")
     which = "validation" if metrics["scored"] == "validation" else "test"

@@ -100,7 +100,7 @@ def split_data(data: TrainingData, bundle: Bundle, settings: Settings, rotating:
     fingerprints = {case_id: fact["fingerprint"] for case_id, fact in facts.items()}
     thumbnails = {case_id: each.thumbnail for case_id, each in cache.layouts.items() if each.thumbnail is not None}
     seen, _ = data.ancestry.seen(cohort.cases, facts, cohort.register)
-    cohort = link_duplicates(cohort, fingerprints, thumbnails)
+    cohort = link_duplicates(_with_region_counts(cohort, facts), fingerprints, thumbnails)
     cohort = for_rotation(cohort) if rotating else cohort
     data = replace(data, unsplit=cohort)
     cohort = split_cohort(cohort, settings.fold, settings.folds, settings.split_seed, seen)
@@ -109,6 +109,14 @@ def split_data(data: TrainingData, bundle: Bundle, settings: Settings, rotating:
         cohort = thinning(cohort)
     parent_task = Task.load(settings.parent / "configs" / "task.json") if settings.parent else None
     return replace(data, cohort=_with_learnable_attributes(cohort, parent_task))
+
+
+def _with_region_counts(cohort: Cohort, facts: dict[str, dict[str, Any]]) -> Cohort:
+    """A matrix of another atlas would fit the padded input, with each connection in another's place."""
+    counts = tuple(sorted({fact["region_count"] for fact in facts.values() if "region_count" in fact}))
+    task = replace(cohort.task, intended_use=replace(cohort.task.intended_use, region_counts=counts))
+    note = f"The matrices have {' or '.join(map(str, counts))} regions, so they cannot all follow one atlas."
+    return replace(cohort, task=task, notes=cohort.notes + (note,) * (len(counts) > 1))
 
 
 def _with_learnable_attributes(cohort: Cohort, parent: Task | None) -> Cohort:

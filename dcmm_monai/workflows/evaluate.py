@@ -60,6 +60,7 @@ def evaluate(bundle: Bundle) -> Path:
         extra = further_figures(members, scores, baselines)
     validation_cases = first.bundle.metadata["validation_cases"]
     report = report_on(members, cohort, predictions, baselines, "external", validation_cases, len(seen))
+    report = replace(report, baseline_cases="these very cases") if other_reference else report
     cohort.task.save(folder / "task.json")
     write_results(folder, report, extra)
     if seen:

@@ -11,7 +11,7 @@ from dcmm_monai.errors import UserError
 from dcmm_monai.explain import Explanation, explain
 from dcmm_monai.files import read_json, write_text
 from dcmm_monai.images.regions import MaskFile, Region, Sphere
-from dcmm_monai.metrics import finding_of
+from dcmm_monai.metrics import finding_of, finding_word
 from dcmm_monai.networks import ViT
 from dcmm_monai.reports import case_page
 from dcmm_monai.runs.kinds import Kind
@@ -114,5 +114,6 @@ def _in_words(explanation: Explanation) -> list[str]:
     return [
         *(["DEMO: this model was trained on generated images. It is of no clinical use."] if explanation.demo else []),
         f"{target.label.caption}: {target.word} ({', '.join(figures)}). Research use only.",
+        *([f"But {finding_word(target.label)} reaches its threshold."] if explanation.finding_beside_answer else []),
         *(f"Flagged: {flag}." for flag in explanation.flags),
     ]

@@ -5,6 +5,7 @@ from itertools import islice
 
 from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.engines.evaluator import Item, Scored
+from dcmm_monai.engines.memory import keep_freed_memory
 from dcmm_monai.engines.predictor import Predictor
 from dcmm_monai.errors import Problems
 from dcmm_monai.runs.bundle import Bundle
@@ -26,7 +27,7 @@ def prepared(members: Sequence[Predictor], cases: Sequence[Case], problems: Prob
 
 def score_all(members: Sequence[Predictor], items: Iterator[Item]) -> list[list[Scored]]:
     """What each member makes of the cases."""
-    members[0].hardware.keep_freed_memory()
+    keep_freed_memory()
     scores: list[list[Scored]] = [[] for _ in members]
     while chunk := list(islice(items, 64)):
         for member, scored in zip(members, scores, strict=True):

@@ -20,7 +20,6 @@ from dcmm_monai.engines.hardware import Hardware
 from dcmm_monai.engines.inheriting import inherit, unrated_attributes
 from dcmm_monai.errors import UserError, interruptible
 from dcmm_monai.files import read_json
-from dcmm_monai.metrics import flatten
 from dcmm_monai.networks import Network
 from dcmm_monai.networks.baselines import TIMM_BASELINES, baseline_definition
 from dcmm_monai.runs.baking import portable_config
@@ -61,7 +60,7 @@ def train(bundle: Bundle, within: str | None = None, rotating: bool = False) -> 
             check_same(run.folder, Bundle.open(run.folder).metadata["setup"], setup)
             if hardware.rank == 0 and run.record.exists():  # it was stopped while MLflow took its results
                 with new_tracker() as unclosed:
-                    track_results(unclosed, run.folder)
+                    unclosed.results(run.folder)
             if hardware.rank == 0:
                 run.tidy()
             hardware.say(f"Already finished: {run.folder}")
@@ -82,7 +81,7 @@ def train(bundle: Bundle, within: str | None = None, rotating: bool = False) -> 
                 if generated:
                     shutil.copytree(generated, run.results / "demo_data")
                 run.publish()
-                track_results(tracker, run.folder)
+                tracker.results(run.folder)
         except (KeyboardInterrupt, OSError):
             options = "" if settings.resume else f" with --resume true --output_dir {run.folder}"
             hardware.say(f"\nTo go on, repeat the command{options}")
@@ -93,18 +92,14 @@ def train(bundle: Bundle, within: str | None = None, rotating: bool = False) -> 
     return run.folder
 
 
-def track_results(tracker: Tracker, folder: Path) -> None:
-    metrics = read_json(folder / "metrics.json")
-    tracker.metrics({f"{metrics['scored']}/{key}": value for key, value in flatten(metrics).items()})
-    tracker.artifacts(folder)
-
-
 def _with_baseline(bundle: Bundle) -> Bundle:
     """`--baseline NAME` replaces the network and, unless others are asked for, its pretrained weights."""
     if (name := bundle.config.get("baseline")) is None:
         return bundle
     changes = {"baseline": None, "network_def": baseline_definition(name, bundle.config["network_def"])}
-    if name in TIMM_BASELINES and bundle.config["pretrained"] == Bundle.open(bundle.root).config["pretrained"]:
+    recipes = (file for config in ("train", "paper") if (file := bundle.root / "configs" / f"{config}.json").is_file())
+    usual, weights = [read_json(file).get("pretrained") for file in recipes], bundle.config["pretrained"]
+    if name in TIMM_BASELINES and weights in usual and weights != "random":
         changes["pretrained"] = f"timm/{TIMM_BASELINES[name]}"  # type: ignore[assignment]
     return bundle.changed(changes)
 

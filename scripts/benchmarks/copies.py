@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
 from dcmm_monai.cohorts.lookalikes import near_copies
-from dcmm_monai.transforms.picture import thumbnail
+from dcmm_monai.images.pixels import thumbnail
 from scripts.benchmarks.measure import Options
 
 _EACH, _LARGE = 60, 60_000

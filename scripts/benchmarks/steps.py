@@ -9,6 +9,7 @@ import torch
 
 from dcmm_monai.engines.fitting import Fitting
 from dcmm_monai.engines.hardware import Hardware
+from dcmm_monai.engines.memory import keep_freed_memory
 from dcmm_monai.engines.optimisation import make_optimizer
 from dcmm_monai.engines.trainer import Step
 from dcmm_monai.networks import HierViT, Truth
@@ -69,7 +70,7 @@ def _paper(name: str, overrides: dict[str, Any]) -> Bundle:
 
 def _synthetic_step(bundle: Bundle, batch: int, options: Options) -> Callable[[], None]:
     hardware = Hardware.choose(options.device, "auto")
-    hardware.keep_freed_memory()
+    keep_freed_memory()
     network, loss, side = bundle.build("network_def"), bundle.build("loss"), bundle.config["image_size"]
     truth = Truth(torch.rand(batch, sum(network.widths)), torch.zeros(batch, len(network.widths), dtype=torch.long))
     loss.bind(network.widths, truth)

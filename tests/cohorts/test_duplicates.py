@@ -9,9 +9,9 @@ from scipy import ndimage
 from dcmm_monai.cohorts import ChestXrayReader, link_duplicates, split_cohort
 from dcmm_monai.cohorts.cohort import Case, Cohort
 from dcmm_monai.cohorts.lookalikes import near_copies
+from dcmm_monai.images.pixels import thumbnail
 from dcmm_monai.images.regions import MaskFile
 from dcmm_monai.task import Label, Task
-from dcmm_monai.transforms.picture import thumbnail
 
 TASK = Task(Label("label", classes=("NORMAL", "PNEUMONIA")))
 

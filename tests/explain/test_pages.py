@@ -99,3 +99,15 @@ def test_the_case_page_shows_the_atlass_head(model, open_page, monkeypatch):
     assert (found.communities.memberships == memberships[0, 1].numpy()).all()
     page = open_page(case_page(found))
     assert "head 2 of 2" in page.inner_text(".maps") and page.locator(".panels img").count() == 3
+
+
+@pytest.mark.parametrize(("melanoma", "warned"), [(0.35, True), (0.2, False), (0.0, False)])
+def test_a_finding_that_is_called_does_not_hide_behind_the_likeliest_class(model, open_page, melanoma, warned):
+    predictor, cases = model("derm7pt_hiervit")
+    found = explain(predictor, cases[0])
+    classes = found.target.label.classes
+    chances = dict.fromkeys(classes, 0.0) | {"nevus": 1 - melanoma, "melanoma": melanoma}
+    target = replace(found.target, index=classes.index("nevus"), probabilities=chances)
+    page = open_page(case_page(replace(found, target=target, threshold=0.25)))
+    assert page.locator(".beside").count() == warned
+    assert not re.search(r"\b(100|0)%", page.inner_text(".chances"))

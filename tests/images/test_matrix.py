@@ -12,6 +12,7 @@ CLEAN = np.array([[0, 5, 1.5, 900], [5, 0, 0, 7], [1.5, 0, 0, 3], [900, 7, 3, 0]
 NAMES = ("Left insula", "Right insula", "Précuneus", "Pons")
 NAMED = pd.DataFrame(CLEAN, NAMES, NAMES)
 UPPER = NAMED.where(~np.tri(4, k=-1, dtype=bool))
+BARE = NAMED.where(np.tri(4, k=-1, dtype=bool))
 
 
 @pytest.mark.parametrize(
@@ -24,6 +25,13 @@ UPPER = NAMED.where(~np.tri(4, k=-1, dtype=bool))
         (NAMED.to_csv(index_label=False, sep=" "), NAMES),
         ("\ufeffSubject 7;;;;\r\n;;;;\r\n" + NAMED.to_csv(sep=";", decimal=",", lineterminator="\r\n"), NAMES),
         (UPPER.to_csv(), NAMES),
+        *(
+            (triangle.to_csv(header=header, index=index), NAMES if header or index else ())
+            for triangle in (BARE, BARE.T)
+            for header in (False, True)
+            for index in (False, True)
+        ),
+        (",,,,\n" + NAMED.to_csv(header=False, index=False, lineterminator=",\n"), ()),
         (UPPER.to_csv(header=False, index=False), ()),
         (UPPER.T.to_csv(header=False, index=False, na_rep="NA"), ()),
         (pd.DataFrame(CLEAN).to_csv(), ()),

@@ -10,7 +10,8 @@ from pytest import approx
 from sklearn import metrics as sk
 
 from dcmm_monai.errors import UserError
-from dcmm_monai.metrics import Baselines, flatten, format_summary, summarise
+from dcmm_monai.metrics import Baselines, format_summary, summarise
+from dcmm_monai.runs.tracking import flatten
 from dcmm_monai.task import Label, Task
 
 RATING = Task(Label("m", scale=(1, 5), finding="bad", cutoff=3))

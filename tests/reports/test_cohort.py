@@ -76,7 +76,8 @@ def test_the_first_screen_gives_the_figures_and_names_the_reference(task_kinds, 
     auc = roc_auc_score(decided["malignancy_true"] > 3, decided["malignancy_prob_suspicious"])
     html = report_of(task, cases, cases.iloc[np.arange(400) % 300].assign(dice=np.arange(400) / 400, dice_disc=0.6))
     brief = words(html, "brief")
-    assert f"On 300 nodules of {cases['patient_id'].nunique()} patients, the model does better than the diam" in brief
+    assert f"On 300 nodules of {cases['patient_id'].nunique()} patients, less the " in brief
+    assert f"{(cases['malignancy_true'] == 3).sum()} rated exactly 3, the model does better than the diam" in brief
     assert f"AUC of {auc:.3f}" in brief and f"leaving out the {300 - len(decided)} rated exactly 3" in brief
     assert "such as pathology" in brief and "Demo" not in html and "not calibrated" not in html
     assert "below 50% on 200 of 400 slices" in words(html, "maps") and "Within-1" in words(html, "slices")

@@ -12,8 +12,10 @@ from dcmm_monai.cohorts import split_cohort
 from dcmm_monai.engines import Predictor
 from dcmm_monai.engines.evaluator import Evaluator
 from dcmm_monai.engines.fitting import Fitting
-from dcmm_monai.files import read_json
+from dcmm_monai.files import read_json, write_json
+from dcmm_monai.runs.bundle import Bundle
 from dcmm_monai.runs.shipped import SHIPPED
+from dcmm_monai.workflows.train import _with_baseline
 
 
 @pytest.fixture
@@ -186,3 +188,17 @@ def test_a_baseline_is_one_override(training, monai_run, demo_data, tmp_path, ba
     again = predictor.predict(case for case in cases if case.case_id in tested.index).cases
     np.testing.assert_allclose(again[tested.columns], tested, atol=1e-4)
     shutil.rmtree(tmp_path / "run")
+
+
+@pytest.mark.parametrize("overlay", [[], ["paper.json"]])
+def test_a_timm_baseline_gets_its_own_weights_unless_others_are_asked_for(tmp_path, overlay):
+    def weights(root, **changes):
+        overlays = [root / "configs" / name for name in overlay]
+        bundle = Bundle.open(root, overlays=overlays, overrides={"baseline": "deit"} | changes)
+        return _with_baseline(bundle).config["pretrained"]
+
+    assert weights(SHIPPED / "chestxray_dcmm") == "timm/deit_small_patch16_224.fb_in1k"
+    assert weights(SHIPPED / "chestxray_dcmm", pretrained="mine.pt") == "mine.pt"
+    own = shutil.copytree(SHIPPED / "chestxray_dcmm", tmp_path / "own")
+    write_json(own / "configs" / "train.json", read_json(own / "configs" / "train.json") | {"pretrained": "random"})
+    assert weights(own, pretrained="random") == "random"

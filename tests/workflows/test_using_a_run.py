@@ -1,14 +1,13 @@
 """Evaluation and inference through MONAI's command."""
 
 import shutil
-import subprocess
-import sys
 
 import nibabel
+import numpy as np
 import pandas as pd
 import pytest
 
-from dcmm_monai.files import read_json, write_json, write_text
+from dcmm_monai.files import read_json
 from dcmm_monai.runs.shipped import SHIPPED
 
 
@@ -65,13 +64,10 @@ def test_a_nodule_scores_the_same_from_dicom_and_from_nifti_in_any_orientation(s
     pd.testing.assert_frame_equal(ratings[1], ratings[2], atol=1e-4)
 
 
-def test_our_commands_find_the_code_that_a_run_brings(tiny_run, demo_data, tmp_path):
-    run = shutil.copytree(tiny_run("chestxray_dcmm"), tmp_path / "run")
-    write_text(run / "scripts" / "__init__.py", "")
-    write_text(run / "scripts" / "mine.py", "def pool(scores, weights):\n    return [-50.0, 50.0]\n")
-    config = run / "configs" / "inference.json"
-    write_json(config, read_json(config) | {"postprocessing": {"_target_": "scripts.mine.pool", "_mode_": "callable"}})
-    image = next(demo_data("chestxray_dcmm").glob("*/test/NORMAL/*"))
-    command = [sys.executable, "-m", "dcmm_monai.cli", "explain", run, image, "--output-dir", tmp_path / "out"]
-    subprocess.run(command, cwd=SHIPPED.parent, check=True)  # the checkout, which has a `scripts` of its own
-    assert pd.read_csv("out/predictions.csv")["diagnosis_prob_PNEUMONIA"].item() > 0.999
+def test_a_matrix_of_another_atlas_is_flagged(tiny_run, monai_run, tmp_path):
+    (folder := tmp_path / "matrices").mkdir()
+    for count in (84, 90):
+        np.save(folder / f"{count}.npy", np.random.default_rng(0).random((count, count)))
+    monai_run(tiny_run("adni_dcmm") / "configs" / "inference.json", dataset_dir=folder, output_dir="out")
+    smaller, usual = pd.read_csv("out/predictions.csv")["flags"].fillna("")
+    assert "84 regions, and those that the model was trained on had 90" in smaller and "regions" not in usual
