@@ -126,7 +126,8 @@ def _cells(path: Path) -> list[list[str]]:
 
 def _is_bare_triangle(rows: list[list[str]]) -> bool:
     """Whether the diagonal and one side of it are blank. The empty row and column are then a region's, not margins."""
-    for top, side in product((0, 1) if any(rows[0]) else (0,), (0, 1)):
+    named_rows = not rows[0][0] or _are_names([row[0] for row in rows])
+    for top, side in product(range(1 + any(rows[0])), range(1 + named_rows)):
         if all(len(row) - side == len(rows) - top for row in rows[top:]):
             filled = np.array([[bool(cell) for cell in row[side:]] for row in rows[top:]])
             if not (np.triu(filled).any() and np.tril(filled).any()):

@@ -25,6 +25,8 @@ BARE = NAMED.where(np.tri(4, k=-1, dtype=bool))
         (NAMED.to_csv(index_label=False, sep=" "), NAMES),
         ("\ufeffSubject 7;;;;\r\n;;;;\r\n" + NAMED.to_csv(sep=";", decimal=",", lineterminator="\r\n"), NAMES),
         (UPPER.to_csv(), NAMES),
+        (UPPER.T.to_csv(header=False, index=False, lineterminator=",\n"), ()),
+        (UPPER.T.to_csv(index=False, lineterminator=",\n"), NAMES),
         *(
             (triangle.to_csv(header=header, index=index), NAMES if header or index else ())
             for triangle in (BARE, BARE.T)
