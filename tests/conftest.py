@@ -194,8 +194,8 @@ def simulate():
                 odds /= odds.sum(1, keepdims=True)
                 parts = {"true": names[truth], "pred": names[odds.argmax(1)]}
                 parts |= {f"prob_{name}": column for name, column in zip(names, odds.T, strict=True)}
-                if label.class_numbers:
-                    parts |= {"expected": odds @ label.class_numbers, "mean": np.take(label.class_numbers, truth)}
+                if label.numbered:
+                    parts |= {"expected": odds @ label.numbered, "mean": np.take(label.numbered, truth)}
             table |= {label.column(part): column for part, column in parts.items()}
         if task.checklist:
             for part in ("true", "pred"):

@@ -44,7 +44,7 @@ def summary(explanation: Explanation) -> str:
     ]
     warnings = ["DEMO, of no clinical use"] * explanation.demo + [f"warning: {flag}" for flag in explanation.flags]
     if explanation.finding_beside_answer:
-        warnings.append(f"warning: {finding_word(explanation.target.label)} reaches its threshold")
+        warnings.append(f"warning: {explanation.target.label.question_word} reaches its threshold")
     return "; ".join([*warnings, _phrase(explanation.target), *chances, *map(_phrase, explanation.attributes)])
 
 

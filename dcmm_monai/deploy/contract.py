@@ -68,11 +68,11 @@ def _labels(predictor: Predictor) -> list[dict[str, Any]]:
             {"name": label.name, "title": label.caption, "columns": columns, **values}
             | {
                 "words": label.words or label.values,
-                "finding": finding_of(label),
+                "finding": label.question,
                 "calibrated": bool(calibration.fitted[index]),
                 "slope": calibration.slope[index].item(),
                 "offset": calibration.offset[columns].tolist(),
-                "threshold": predictor.threshold if index == 0 and finding_of(label) else None,
+                "threshold": predictor.threshold if index == 0 and label.question else None,
             }
         )
     return entries

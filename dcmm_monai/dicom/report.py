@@ -101,7 +101,7 @@ def _content(explanation: Explanation, target: Answer, attributes: Sequence[Answ
         measurements.append(
             sr.Measurement(own_code(meaning, target.label.name, each), round(probability, 6), _NO_UNITS)
         )
-    if finding_of(target.label):
+    if target.label.question:
         measurements.append(sr.Measurement(own_code("Decision threshold"), round(explanation.threshold, 6), _NO_UNITS))
     algorithm = sr.AlgorithmIdentification(one_line(explanation.model_name), wording.algorithm_version(explanation))
     return {"algorithm_id": algorithm, "qualitative_evaluations": evaluations, "measurements": measurements}

@@ -32,7 +32,7 @@ def probability_name(explanation: Explanation) -> str:
 
 def probabilities(explanation: Explanation) -> list[str]:
     """Of the finding, or of the likeliest classes where there are several."""
-    target, finding = explanation.target, finding_of(explanation.target.label)
+    target, finding = explanation.target, explanation.target.label.question
     ranked = sorted(target.probabilities, key=lambda value: (value != finding, -target.probabilities[value]))
     shown = ranked[: _SHOWN_CLASSES if len(ranked) > 2 else 1]
     name, chances = probability_name(explanation), target.probabilities
@@ -40,11 +40,11 @@ def probabilities(explanation: Explanation) -> list[str]:
 
 
 def threshold(explanation: Explanation, answer: Answer) -> list[str]:
-    if not (finding := finding_of(answer.label)):
+    if not (finding := answer.label.question):
         return []
     side = "At or above" if answer.probabilities[finding] >= explanation.threshold else "Below"
     return [
-        f"{side} the model's threshold of {format_probability(explanation.threshold)} for {finding_word(answer.label)}."
+        f"{side} the model's threshold of {format_probability(explanation.threshold)} for {answer.label.question_word}."
     ]
 
 

@@ -1,130 +1,90 @@
-"""The one engine that runs a network over cases without training it."""
+"""Validation after each epoch, as a MONAI evaluator with an Ignite metric."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import monai.engines
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional as F
+from ignite.metrics import Metric
 
-from dcmm_monai.cohorts.cohort import Case
-from dcmm_monai.engines.hardware import Hardware
-from dcmm_monai.engines.memory import release_gaps
-from dcmm_monai.networks import Network, Output
-from dcmm_monai.transforms.samples import Layout, Samples
-
-DISC_RADII = np.linspace(0.04, 0.56, 27)  # as shares of the crop's side
-Item = tuple[Case, Samples]
-
-
-@dataclass
-class Scored:
-    """What is kept of a case's S samples.
-
-    Attributes:
-        scores, prototype_scores: (S, sum of widths), as in `Output`.
-        embedding: (D,), of the key sample.
-        dice: (S,), NaN without a mask.
-        disc_dice: (S, radii), what a centred disc of each of `DISC_RADII` would score.
-        attention, lesion: (h, w), the attention map of a picture with a lesion mask, and that mask on its grid.
-    """
-
-    case: Case
-    layout: Layout
-    scores: np.ndarray
-    prototype_scores: np.ndarray | None
-    embedding: np.ndarray
-    statistics: dict[str, float]
-    dice: np.ndarray | None = None
-    disc_dice: np.ndarray | None = None
-    attention: np.ndarray | None = None
-    lesion: np.ndarray | None = None
-
-
-def mean_statistics(scored: Sequence[Scored]) -> dict[str, float]:
-    return {name: float(np.mean([item.statistics[name] for item in scored])) for name in scored[0].statistics}
-
-
-def analyse(
-    network: Network, inferer: Callable[..., Output], images: np.ndarray, hardware: Hardware, maps: bool = False
-) -> Output:
-    """`network.analyse` on any number of samples, in passes of bounded size. The output stays on the device."""
-    size = max(1, hardware.pixels_per_pass // images[0, 0].size)
-    network.eval()
-    with torch.no_grad(), hardware.autocast():
-        chunks = torch.from_numpy(images).split(size)
-        parts = [inferer(hardware.put(chunk).float(), network.analyse, maps=maps) for chunk in chunks]
-    output = parts[0]
-    for field in fields(Output):
-        if isinstance(getattr(output, field.name), Tensor) and field.name != "block_matrix":
-            setattr(output, field.name, torch.cat([getattr(part, field.name) for part in parts]).float())
-    return output
+from dcmm_monai.engines.datasets import truth_of
+from dcmm_monai.engines.scoring import Item, Scorer, mean_statistics
+from dcmm_monai.networks import Loss, Network, Output
 
 
 class Evaluator(monai.engines.Evaluator):
-    """Packs small cases into one pass, and reduces each to a `Scored`, so that memory does not grow with pixels."""
+    """Its output is a dictionary for each case: "pred", the first target's raw scores, and "label", what they should
+    be (a number in 0–1, or each class's share of the votes). Metrics take them with `from_engine(["pred", "label"])`.
+    """
 
-    def __init__(self, network: Network, inferer: Callable[..., Output], hardware: Hardware) -> None:
-        super().__init__(hardware.device, iter(()), decollate=False)
+    def __init__(
+        self,
+        val_data_loader: Any,
+        network: Network,
+        inferer: Callable[..., Output],
+        postprocessing: Callable[[np.ndarray, np.ndarray], np.ndarray],
+        key_val_metric: Mapping[str, Metric],
+        additional_metrics: Mapping[str, Metric] | None = None,
+        val_handlers: Sequence[Any] = (),
+    ) -> None:
+        source, self.network, self.val_handlers = val_data_loader.dataset.source, network, list(val_handlers)
+        self.scorer = Scorer(network, source.cohort.task, source.cache.input, inferer, postprocessing, source.hardware)
+        metrics: dict[str, Any] = {"key_val_metric": dict(key_val_metric), "additional_metrics": additional_metrics}
+        super().__init__(source.hardware.device, val_data_loader, val_handlers=val_handlers, decollate=False, **metrics)
         self.logger.disabled = True
-        self.network, self.inferer, self.hardware = network, inferer, hardware
-        self._scored: list[Scored] = []
 
-    def score(self, items: Iterable[Item]) -> list[Scored]:
-        """Slices beyond a nodule's ends, which have no weight, are passed over."""
-        counting = ((case, samples.take(samples.weights > 0)) for case, samples in items)
-        self.data_loader = _packed(counting, self.hardware.pixels_per_pass * 3 // 4)
-        self._scored, self.state.epoch_length = [], None
-        self.run()
-        return self._scored
-
-    def _iteration(self, engine: Any, pack: list[Item]) -> dict[str, Any]:  # type: ignore[override]
-        if not pack:
-            return {}
-        lesions = any(samples.masks is not None and samples.regions[0] < 0 for _, samples in pack)
-        images = np.concatenate([samples.images for _, samples in pack])
-        output = analyse(self.network, self.inferer, images, self.hardware, maps=lesions)
-        kept = ("scores", "prototype_scores", "embedding", "mask", "attention")
-        arrays = {name: value.cpu().numpy() for name in kept if (value := getattr(output, name)) is not None}
-        statistics = {name: value.item() for name, value in output.statistics.items()}
-        start = 0
-        for case, samples in pack:
-            own = {name: value[start : start + len(samples.weights)] for name, value in arrays.items()}
-            start += len(samples.weights)
-            embedding = own["embedding"][samples.key].copy()
-            scored = Scored(case, samples.layout(), own["scores"], own.get("prototype_scores"), embedding, statistics)
-            if samples.masks is not None and "mask" in own:
-                _measure_outline(scored, own["mask"] > 0, samples.masks > 127)
-            if samples.masks is not None and samples.masks.any() and samples.regions[0] < 0 and "attention" in own:
-                scored.attention = own["attention"][0].mean(0)
-                mask = torch.from_numpy(samples.masks[0] / 255)
-                scored.lesion = F.adaptive_avg_pool2d(mask, scored.attention.shape)[0].numpy()
-            self._scored.append(scored)
-        release_gaps()
-        return {}
+    def _iteration(self, engine: Any, batch: list[Item]) -> list[dict[str, Any]]:  # type: ignore[override]
+        if not (scored := self.scorer.score(batch)):
+            return []
+        cases, width = [item.case for item in scored], self.network.widths[0]
+        scores = torch.from_numpy(self.scorer.conclude(self.scorer.pooled(scored), cases))
+        return [
+            {"pred": own[:width], "label": wanted[:width], "scores": own, "scored": item}
+            for own, wanted, item in zip(scores, truth_of(cases, self.scorer.task).scores, scored, strict=True)
+        ]
 
 
-def _packed(items: Iterable[Item], least_pixels: int) -> Iterator[list[Item]]:
-    pack: list[Item] = []
-    pixels = 0
-    for case, samples in items:
-        pack.append((case, samples))
-        pixels += samples.images[:, 0].size
-        if pixels >= least_pixels:
-            yield pack
-            pack, pixels = [], 0
-    yield pack
+class ValidationScore(Metric):
+    """Minus the loss of the targets and the attributes, for each case: higher is better, as MONAI's handlers expect.
 
+    It also gives the engine `val_loss`, that loss's parts, `val_dice`, and the network's own statistics.
+    """
 
-def _measure_outline(scored: Scored, predicted: np.ndarray, true: np.ndarray) -> None:
-    side = true.shape[-1]
-    offsets = (np.arange(side) - (side - 1) / 2) / side
-    discs = np.hypot(offsets[:, None], offsets).ravel() <= DISC_RADII[:, None]
-    predicted, true = predicted.reshape(len(true), -1), true.reshape(len(true), -1)
-    area = np.where(scored.layout.outlined & true.any(1), true.sum(1), np.nan)
-    scored.dice = 2 * (predicted & true).sum(1) / (predicted.sum(1) + area)
-    shared = (torch.from_numpy(true).float() @ torch.from_numpy(discs).float().T).numpy()
-    scored.disc_dice = 2 * shared / (discs.sum(1) + area[:, None])
+    def __init__(self, loss: Loss) -> None:
+        super().__init__()
+        self.loss = loss
+
+    def reset(self) -> None:
+        self.outputs: list[dict[str, Any]] = []
+
+    def iteration_completed(self, engine: Any) -> None:
+        self.update(engine.state.output)
+
+    def update(self, output: list[dict[str, Any]]) -> None:
+        self.outputs += output
+
+    def compute(self) -> float:
+        return -self.figures["loss"]
+
+    def completed(self, engine: Any, name: str) -> None:
+        self.figures = self._figures(engine.scorer, engine.scorer.hardware.gather(self.outputs))
+        engine.state.metrics |= {f"val_{key}": value for key, value in self.figures.items()} | {name: self.compute()}
+
+    def _figures(self, scorer: Scorer, outputs: Sequence[dict[str, Any]]) -> dict[str, float]:
+        scored, scores = [each["scored"] for each in outputs], torch.stack([each["scores"] for each in outputs])
+        truth, task = truth_of([item.case for item in scored], scorer.task), scorer.task
+        on_device = type(truth)(*map(scorer.hardware.put, vars(truth).values()))
+        figures = {key: error.item() for key, error in self.loss.label_errors(scorer.hardware.put(scores), on_device).items()}
+        if not any(label.ordinal for label in task.targets) and scores.isfinite().all():
+            # A shift or a stretch of the logits, which calibration will undo, should not count against an epoch.
+            entropies = []
+            for label, values in zip(task.targets, truth.values.T, strict=False):
+                own, classes = scores[values >= 0, task.outputs[label.name]].numpy(), values[values >= 0].numpy()
+                chances = label.estimate(own, label.fit(own, classes))[np.arange(len(own)), classes]
+                entropies += [-np.log(chances.clip(1e-12)).mean()] if len(own) else []
+            figures["target"] = self.loss.class_weight * float(np.mean(entropies or [0]))
+        figures["loss"] = sum(figures.values())
+        if dice := [item.dice for item in scored if item.dice is not None and not np.isnan(item.dice).all()]:
+            figures["dice"] = float(np.nanmean(np.concatenate(dice)))
+        return figures | mean_statistics(scored)

@@ -81,6 +81,11 @@ class Hardware:
         return f"{self.device.type} in {'mixed precision (bfloat16)' if self.mixed else 'float32'}{ranks}"
 
 
+def choose_hardware(device: Any, precision: Any) -> Hardware:
+    """For training."""
+    return Hardware.choose(device, precision).joined()
+
+
 def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)

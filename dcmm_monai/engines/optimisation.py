@@ -42,5 +42,5 @@ def make_optimizer(network: nn.Module, factory: Callable[..., Optimizer], lr_fac
     except (TypeError, ValueError) as error:
         raise UserError(f"optimizer in the config: {error}") from error
     for group in optimizer.param_groups:
-        group["peak_lr"] = group["lr"] * group["factor"]
+        group["peak_lr"] = group["lr"] = group["lr"] * group["factor"]
     return optimizer

@@ -1,37 +1,39 @@
-"""The one predictor, behind training's own test, evaluation, inference, explanations and the servers."""
+"""One trained network with its preprocessing and calibration, and the tables that one or several of them give."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
 from dcmm_monai.cohorts.cohort import Case
-from dcmm_monai.engines.evaluator import Evaluator, Item, Scored, analyse
-from dcmm_monai.engines.flags import input_flags
 from dcmm_monai.engines.hardware import Hardware
-from dcmm_monai.engines.predictions import Estimate, Predictions, case_columns, dice_columns, label_table
+from dcmm_monai.engines.scoring import Item, Scored, Scorer
+from dcmm_monai.engines.tables import Predictions, case_columns, dice_columns, label_table
 from dcmm_monai.errors import UserError
-from dcmm_monai.networks import DCMMTransformer, HierViT, Network, Output
-from dcmm_monai.networks.calibration import Calibration
+from dcmm_monai.inputs import input_for
+from dcmm_monai.inputs.flags import INSISTED, NO_RESULT, input_flags, objection_to
+from dcmm_monai.networks import MASK, PROTOTYPES, Network
 from dcmm_monai.runs.bundle import Bundle
-from dcmm_monai.runs.folder import MODEL, check_format, load_weights
-from dcmm_monai.task import Task
-from dcmm_monai.transforms.samples import Samples, check_modality, prepare
-
-# These need no initialising. Others, such as Swin, make tensors in their constructors that are not saved.
-_ALL_IN_WEIGHTS = (DCMMTransformer, HierViT)
+from dcmm_monai.runs.folder import MODEL, Calibrations, check_format, load_calibrations, load_weights
+from dcmm_monai.task import Calibration, Task
+from dcmm_monai.transforms.samples import Samples
 
 
-class Predictor:
-    """A trained network with its preprocessing, pooling and calibration. It computes in float32 everywhere."""
+class Predictor(Scorer):
+    """It computes in float32 everywhere, so that every interface gives the same numbers."""
 
-    def __init__(self, bundle: Bundle, task: Task, network: Network, hardware: Hardware, demo: bool) -> None:
-        self.bundle, self.task, self.demo, self.hardware = bundle, task, demo, hardware.exact()
-        self.network = network.to(hardware.device).eval()
-        self.preprocessing, self.inferer, self.pool = map(bundle.build, ("preprocessing", "inferer", "postprocessing"))
+    def __init__(
+        self, bundle: Bundle, task: Task, network: Network, hardware: Hardware, demo: bool, calibrations: Calibrations
+    ) -> None:
+        self.bundle, self.demo, self.calibrations = bundle, demo, calibrations
+        self.preprocessing, self.by_prototypes = bundle.preprocessing, network.prototype_inference
+        parts = map(bundle.build, ("inferer", "postprocessing"))
+        super().__init__(
+            network.to(hardware.device).eval(), task, input_for(self.preprocessing, task), *parts, hardware.exact()  # type: ignore[call-arg]
+        )
 
     @classmethod
     def load(cls, run: Path, **overrides: Any) -> "Predictor":
@@ -44,109 +46,110 @@ class Predictor:
         weights, task = load_weights(bundle.root), bundle.task
         with torch.device("meta"):
             network = bundle.build("network_def")
-        if type(network) not in _ALL_IN_WEIGHTS:
+        if not type(network).__module__.startswith("dcmm_monai."):  # it may have tensors that its weights do not hold
             network = bundle.build("network_def")
+        if (network.num_values, network.ordinal) != (task.heads["num_values"], task.heads["ordinal"]):
+            raise UserError(f"{bundle.root}: configs/task.json does not describe the outputs of this model")
         try:
             network.load_state_dict(weights, assign=True)
         except RuntimeError as error:
             cause = str(error).splitlines()[1].strip()[:200]
             raise UserError(f"{bundle.root / MODEL}: does not fit network_def ({cause})") from error
-        if (network.num_values, network.ordinal) != tuple(task.heads.values()):
-            raise UserError(f"{bundle.root}: configs/task.json does not describe the outputs of this model")
-        return cls(bundle, task, network, Hardware.choose(bundle.config["device"]), bundle.metadata["demo"])
+        calibrations = load_calibrations(bundle.root, weights, task)
+        return cls(bundle, task, network, Hardware.choose(bundle.config["device"]), bundle.metadata["demo"], calibrations)
 
-    @property
-    def by_prototypes(self) -> bool:
-        return self.network.prototype_inference
+    def calibration(self, by_prototypes: bool | None = None) -> dict[str, Calibration]:
+        """Each label's."""
+        return self.calibrations["prototypes" if self.uses_prototypes(by_prototypes) else "heads"]
 
-    @property
-    def threshold(self) -> float:
-        """The probability of the target's finding from which a case is called positive."""
-        return self.calibration().threshold.item()
-
-    @property
-    def calibrated(self) -> bool:
-        return bool(self.calibration().fitted[0])
-
-    def calibration(self, by_prototypes: bool | None = None) -> Calibration:
-        if isinstance(self.network, HierViT) and (self.by_prototypes if by_prototypes is None else by_prototypes):
-            return self.network.prototype_calibration
-        return self.network.calibration
+    def uses_prototypes(self, by_prototypes: bool | None) -> bool:
+        return self.by_prototypes if by_prototypes is None else by_prototypes
 
     def prepare(self, case: Case) -> Samples:
-        samples = prepare(case, self.preprocessing)
-        check_modality(case, samples, self.task)
+        samples = self.input.examine(case, self.preprocessing, lambda own: self.sighting(self.analyse(own.images, [MASK])))
+        self.input.check(case, samples, self.task)
         return samples
 
-    def analyse(self, images: np.ndarray, maps: bool = False) -> Output:
-        return analyse(self.network, self.inferer, images, self.hardware, maps)
+    def score(self, items: Iterable[Item], wanted: Any = ()) -> list[Scored]:
+        return super().score(items, {*wanted, *[PROTOTYPES] * self.by_prototypes})
 
-    def score(self, items: Iterable[Item]) -> list[Scored]:
-        return Evaluator(self.network, self.inferer, self.hardware).score(items)
-
-    def predict(self, cases: Iterable[Case]) -> Predictions:
-        return tabulate([self], [self.score((case, self.prepare(case)) for case in cases)])
-
-    def raw_scores(self, item: Scored, by_prototypes: bool | None = None) -> np.ndarray:
-        wanted = self.by_prototypes if by_prototypes is None else by_prototypes
-        return item.prototype_scores if wanted and item.prototype_scores is not None else item.scores
-
-    def pooled(self, scored: Sequence[Scored], by_prototypes: bool | None = None) -> np.ndarray:
+    def raw_scores(self, scored: Sequence[Scored], by_prototypes: bool | None = None) -> np.ndarray:
         """(cases, sum of widths)."""
-        pairs = ((self.raw_scores(item, by_prototypes), item.layout.weights) for item in scored)
-        return np.stack([self.pool(scores[weights > 0], weights[weights > 0]) for scores, weights in pairs])
+        return self.conclude(self.pooled(scored, self.uses_prototypes(by_prototypes)), [item.case for item in scored])
 
-    def estimates(self, scores: np.ndarray, by_prototypes: bool | None = None) -> list[Estimate]:
-        """Each label's rating and calibrated probabilities, from raw `scores` (n, sum of widths)."""
-        tensor = torch.as_tensor(scores, dtype=torch.float32, device=self.hardware.device)
-        parts = zip(tensor.split(self.network.widths, 1), self.calibration(by_prototypes)(tensor), strict=True)
-        return [
-            Estimate(
-                np.interp(raw[:, 0].cpu().numpy(), (0, 1), label.scale) if label.scale else None,
-                probabilities.cpu().numpy().astype(float),
-            )
-            for label, (raw, probabilities) in zip(self.task.labels, parts, strict=True)
-        ]
+    def estimates(self, raw: np.ndarray, by_prototypes: bool | None = None) -> dict[str, np.ndarray]:
+        calibrations, outputs = self.calibration(by_prototypes), self.task.outputs
+        return {
+            label.name: label.estimate(raw[:, outputs[label.name]].astype(float), calibrations[label.name])
+            for label in self.task.labels
+        }
 
-    def unfamiliarity(self, embeddings: np.ndarray) -> np.ndarray:
-        return self.network.familiarity(torch.from_numpy(embeddings).to(self.hardware.device)).cpu().numpy()
+    def distances(self, scored: Sequence[Scored]) -> np.ndarray:
+        """Above 1 for a case that is unlike the training cases."""
+        return self.network.out_of_distribution(self.tensor(np.stack([item.embedding for item in scored]))).cpu().numpy()
 
 
-def mean_threshold(members: Sequence[Predictor], by_prototypes: bool | None = None) -> float:
-    return float(np.mean([member.calibration(by_prototypes).threshold.item() for member in members]))
+def joint_calibration(folds: Sequence[Predictor], by_prototypes: bool | None = None) -> dict[str, Calibration]:
+    """An ensemble decides by the mean of its folds' thresholds."""
+
+    def joint(own: list[Calibration]) -> Calibration:
+        means = {
+            key: np.mean(values, 0).tolist()
+            for key in ("threshold", "referral", "margin")
+            if None not in (values := [getattr(each, key) for each in own])
+        }
+        return replace(own[0], **{"referral": None, "margin": None} | means, fitted=all(each.fitted for each in own))
+
+    return {name: joint([fold.calibration(by_prototypes)[name] for fold in folds]) for name in folds[0].task.outputs}
+
+
+def mean_estimates(estimates: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    return {name: np.mean([own[name] for own in estimates], 0) for name in estimates[0]}
 
 
 def tabulate(
-    members: Sequence[Predictor], scores: Sequence[Sequence[Scored]], by_prototypes: bool | None = None
+    folds: Sequence[Predictor],
+    scores: Sequence[Sequence[Scored]],
+    by_prototypes: bool | None = None,
+    insist: bool = False,
 ) -> Predictions:
-    """The tables for what each member scored. An ensemble averages its members' ratings and probabilities."""
-    task, scored, pairs = members[0].task, scores[0], list(zip(members, scores, strict=True))
-    threshold = mean_threshold(members, by_prototypes)
+    """The tables for what each fold scored. An ensemble averages its folds' ratings and probabilities.
 
-    def table(cases: list[Case], raw: list[np.ndarray]) -> pd.DataFrame:
-        estimates = [member.estimates(own, by_prototypes) for member, own in zip(members, raw, strict=True)]
-        return label_table(task, cases, [_mean(each) for each in zip(*estimates, strict=True)], threshold)
-
-    cases = table([item.case for item in scored], [member.pooled(own, by_prototypes) for member, own in pairs])
-    distance = np.mean([member.unfamiliarity(np.stack([item.embedding for item in own])) for member, own in pairs], 0)
-    cases["flags"] = [
-        "; ".join(input_flags(item.layout.facts, task, far)) for item, far in zip(scored, distance, strict=True)
+    A case gets no result where its pixels, or most folds, object to one, unless the user insists.
+    """
+    task, scored, pairs = folds[0].task, scores[0], list(zip(folds, scores, strict=True))
+    calibrations, cases = joint_calibration(folds, by_prototypes), [item.case for item in scored]
+    objections = [
+        objection_to(own[0].info.facts, task) or sorted((item.objection for item in own), key=bool)[len(own) // 2]
+        for own in zip(*scores, strict=True)
     ]
-    cases = cases.join(case_columns(scored))
+    withheld = np.array([bool(objection) and not insist for objection in objections])
+    estimates = [fold.estimates(fold.raw_scores(own, by_prototypes), by_prototypes) for fold, own in pairs]
+    table = label_table(task, cases, mean_estimates(estimates), calibrations, withheld)
+    distances = np.mean([fold.distances(own) for fold, own in pairs], 0)
+    table["flags"] = [
+        "; ".join(
+            [(INSISTED if insist else NO_RESULT) + objection] * bool(objection)
+            + input_flags(item.info.facts, task, distance)
+            + [f"{label.name} is not given, and counts as typical" for label in task.covariates if label.name not in item.case.votes]
+        )
+        for item, objection, distance in zip(scored, objections, distances, strict=True)
+    ]
+    for label in task.targets[1:]:  # the first target's is the run's own
+        if (threshold := calibrations[label.name].threshold) is not None:
+            table[label.column("threshold")] = threshold
+    table = table.join(case_columns(scored))
+
     dice = [dice_columns(own) for own in scores]
-    if scored[0].layout.regions[0] < 0 and not dice[0]:
-        return Predictions(cases, None)
-
-    raw = [np.concatenate([member.raw_scores(item, by_prototypes) for item in own]) for member, own in pairs]
-    slices = table([item.case for item in scored for _ in item.scores], raw)
-    slices.insert(2, "region", np.concatenate([item.layout.regions for item in scored]))
-    slices.insert(3, "slice", np.concatenate([item.layout.slices for item in scored]))
-    slices = slices.assign(**{name: np.mean([each[name] for each in dice], 0) for name in dice[0]})
-    return Predictions(
-        cases, slices[np.concatenate([item.layout.weights for item in scored]) > 0].reset_index(drop=True)
-    )
-
-
-def _mean(estimates: Sequence[Estimate]) -> Estimate:
-    ratings = [estimate.rating for estimate in estimates if estimate.rating is not None]
-    return Estimate(np.mean(ratings, 0) if ratings else None, np.mean([e.probabilities for e in estimates], 0))
+    if not folds[0].input.marked and not dice[0]:
+        return Predictions(table, None)
+    counts = [len(item.scores) for item in scored]
+    cases = [case for case, count in zip(cases, counts, strict=True) for _ in range(count)]
+    estimates = []
+    for fold, own in pairs:
+        raw = np.concatenate([item.prototype_scores if fold.uses_prototypes(by_prototypes) else item.scores for item in own])  # type: ignore[misc]
+        estimates.append(fold.estimates(fold.conclude(raw, cases), by_prototypes))
+    slices = label_table(task, cases, mean_estimates(estimates), calibrations, np.repeat(withheld, counts))
+    slices.insert(2, "region", np.concatenate([item.info.regions for item in scored]))
+    slices.insert(3, "slice", np.concatenate([item.info.slices for item in scored]))
+    return Predictions(table, slices.assign(**{name: np.mean([each[name] for each in dice], 0) for name in dice[0]}))

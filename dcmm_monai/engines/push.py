@@ -1,17 +1,17 @@
 """The push: every prototype becomes the token map of a real, unaugmented training sample of its value."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dcmm_monai.engines.batches import Batches
-from dcmm_monai.engines.evaluator import analyse
-from dcmm_monai.engines.hardware import Hardware
+from dcmm_monai.engines.datasets import SampleDataset
+from dcmm_monai.engines.scoring import Scorer
 from dcmm_monai.errors import UserError
-from dcmm_monai.networks import HierViT, Output
+from dcmm_monai.networks import HierViT
 from dcmm_monai.networks.prototypes import Prototypes
 
 
@@ -36,20 +36,16 @@ class Push:
         return epoch >= self.warmup_epochs and (epoch - self.warmup_epochs) % self.every == 0
 
     @torch.no_grad()
-    def __call__(
-        self,
-        network: HierViT,
-        inferer: Callable[..., Output],
-        batches: Batches,
-        rows: Sequence[int],
-        hardware: Hardware,
-    ) -> None:
-        """Search the cases of `batches`, on all ranks. `rows` are their rows in `splits.csv`."""
-        rated = batches.truth.values[:, 1:].numpy()
+    def __call__(self, scorer: Scorer, dataset: SampleDataset, exact: bool = False) -> None:
+        """Search the training cases, on all ranks. With `exact`, in float32."""
+        scorer = replace(scorer, hardware=scorer.hardware.exact()) if exact else scorer
+        network, hardware = cast(HierViT, scorer.network), scorer.hardware
+        rows = [row for row, case in enumerate(dataset.cohort.cases) if case.split == "train"]  # of splits.csv
+        rated = dataset.truth.values[:, network.targets :].numpy()
         candidates = np.array(
             [
                 (case, sample)
-                for case, weights in enumerate(batches.weights)
+                for case, weights in enumerate(dataset.weights)
                 if (rated[case] >= 0).any()
                 for sample in (np.flatnonzero(weights) if self.all_slices else [weights.argmax()])
             ]
@@ -60,10 +56,10 @@ class Push:
             size = max(1, hardware.pixels_per_pass // next(network.banks).crops[0, 0, 0].numel())
             for start in range(0, len(indices), size):
                 chunk = indices[start : start + size]
-                images = np.stack([batches.cache[batches.cases[c]].images[s] for c, s in candidates[chunk]])
-                tokens = analyse(network, inferer, images, hardware).attribute_tokens
+                images = np.stack([dataset.cache[dataset.cases[c]].images[s] for c, s in candidates[chunk]])
+                tokens = scorer.analyse(images).attribute_features
                 assert tokens is not None
-                yield chunk, torch.from_numpy(images).float().to(hardware.device), tokens
+                yield chunk, torch.from_numpy(images).float().to(hardware.device), tokens.to(hardware.device)
 
         own = []
         for chunk, _, tokens in passes(np.asarray(hardware.share(range(len(candidates))), int)):
@@ -76,7 +72,7 @@ class Push:
             for a, bank in enumerate(network.banks)
         ]
 
-        labels = batches.truth.scores.to(hardware.device).split(network.widths, 1)[1:]
+        labels = dataset.truth.scores.to(hardware.device).split(network.widths, 1)[network.targets :]
         for bank, slots in zip(network.banks, chosen, strict=True):
             bank.valid.copy_(torch.from_numpy(slots >= 0))
             bank.crops.zero_()  # an empty slot must not keep a patient of the parent run

@@ -1,6 +1,5 @@
-"""One Explanation for each case: its scores, maps, prototypes and communities."""
+"""One Explanation for each case: its terms, maps and similar cases, and the tests of those maps."""
 
-from dcmm_monai.explain.case import explain
-from dcmm_monai.explain.explanation import Answer, Explanation, Nodule
+from dcmm_monai.explain.explanation import Explanation, explain
 
-__all__ = ["Answer", "Explanation", "Nodule", "explain"]
+__all__ = ["Explanation", "explain"]

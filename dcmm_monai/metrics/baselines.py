@@ -1,13 +1,13 @@
 """Answers that need no model: the best constant, and a fit on the lesion's diameter."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from dcmm_monai.metrics import answers
+from dcmm_monai.metrics import columns
 from dcmm_monai.task import Label, Task
 
 
@@ -20,25 +20,27 @@ class Baselines:
             of the finding's absence and presence); and slope and offset on centred log diameter, as `line` for the
             rating and as `logits` for each class that occurs.
         log_diameter: the training cases' mean, which also stands in for a missing diameter.
+        linear: by what they read (such as a matrix's edges, the site, or the covariates), each target's `LinearModel`.
     """
 
     fits: dict[str, dict[str, Any]]
     log_diameter: float | None = None
+    linear: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @classmethod
     def fit(cls, task: Task, training_table: pd.DataFrame) -> "Baselines":
         table, labels = training_table.reset_index(drop=True), list(task.labels)
         if task.checklist:
-            labels.append(answers.checklist_label(task))
+            labels.append(columns.checklist_label(task))
             table["checklist_true"] = sum(_points(label, table) for label in task.attributes if label.points)
         size = _log_diameters(table)
         centre = float(size.mean()) if size.nunique() > 1 else None
         size = size - (np.nan if centre is None else centre)
-        rated = {label: answers.references(label, table).assign(size=size).dropna(subset="truth") for label in labels}
+        rated = {label: columns.references(label, table).assign(size=size).dropna(subset="truth") for label in labels}
         return cls({label.name: _fit(label, rows) for label, rows in rated.items() if len(rows)}, centre)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"fits": self.fits, "log_diameter": self.log_diameter}
+        return vars(self)
 
     @classmethod
     def from_dict(cls, content: dict[str, Any]) -> "Baselines":
@@ -48,7 +50,7 @@ class Baselines:
         """Each baseline's answers beside the references."""
         if (fit := self.fits.get(label.name)) is None:
             return {}
-        rows = answers.references(label, table)
+        rows = columns.references(label, table)
         results = {"constant": _constant(label, fit, rows)}
         size = _log_diameters(table)
         if self.log_diameter is not None and size.notna().any() and fit.keys() & {"line", "logits"}:
@@ -58,12 +60,12 @@ class Baselines:
 
 
 def _log_diameters(table: pd.DataFrame) -> pd.Series:
-    diameters = pd.Series(answers.numbers(table, "diameter_mm"), index=table.index)
+    diameters = pd.Series(columns.numbers(table, "diameter_mm"), index=table.index)
     return np.log(diameters.where(diameters > 0))
 
 
 def _points(label: Label, table: pd.DataFrame) -> pd.Series:
-    votes = pd.Series(answers.votes_in(label, table, "true"))
+    votes = pd.Series(columns.votes_in(label, table, "true"))
     return votes.map(lambda vote: label.points[label.index(vote)], na_action="ignore")
 
 
@@ -72,8 +74,8 @@ def _fit(label: Label, rows: pd.DataFrame) -> dict[str, Any]:
     sized = rows.dropna(subset="size")
     varies = sized["size"].nunique() > 1
     if "number" in rows:
-        whole, median = answers.rounded(label, rows["number"].to_numpy()), float(rows["number"].median())
-        values = np.arange(whole.min(), whole.max() + 1)
+        whole, median = columns.rounded(label, rows["number"].to_numpy()), float(rows["number"].median())
+        values = np.arange(whole.min(), whole.max() + 1) if label.numbered else [median]
         best = max(values, key=lambda value: (np.sum(np.abs(whole - value) <= 1), -abs(value - median)))
         fit |= {"median": median, "whole": float(best)}
         if varies:
@@ -101,7 +103,7 @@ def _constant(label: Label, fit: dict[str, Any], rows: pd.DataFrame) -> pd.DataF
     if "number" in rows and "median" in fit:
         rows = rows.assign(rating=fit["median"], whole=fit["whole"])
     if "shares" in fit:
-        rows = answers.with_probabilities(label, rows, np.tile(fit["shares"], (len(rows), 1)))
+        rows = columns.with_probabilities(label, rows, np.tile(fit["shares"], (len(rows), 1)))
         # Pooled folds have constants of their own, which must not rank the cases.
         rows = rows.assign(**{column: 0.0 for column in rows if column.startswith("score")})
     if label.classes:
@@ -111,16 +113,16 @@ def _constant(label: Label, fit: dict[str, Any], rows: pd.DataFrame) -> pd.DataF
 
 def _from_diameter(label: Label, fit: dict[str, Any], rows: pd.DataFrame, size: np.ndarray) -> pd.DataFrame:
     if "number" in rows and "line" in fit:
-        values = label.scale or label.class_numbers
-        rows = answers.with_rating(label, rows, np.clip(np.polyval(fit["line"], size), min(values), max(values)))
+        values = label.numbered or (-np.inf, np.inf)
+        rows = columns.with_rating(label, rows, np.clip(np.polyval(fit["line"], size), min(values), max(values)))
     if "logits" in fit:
         logits = np.full((len(rows), len(fit["shares"])), -np.inf)
         for index, slope, offset in fit["logits"]:
             logits[:, index] = slope * size + offset
-        rows = answers.with_probabilities(label, rows, special.softmax(logits, 1))
+        rows = columns.with_probabilities(label, rows, special.softmax(logits, 1))
         if label.classes:
             rows = rows.assign(choice=logits.argmax(1))
-        if finding := answers.finding_of(label):
+        if finding := label.question:
             prevalence = fit["shares"][1 if label.ordinal else label.classes.index(finding)]
             rows = rows.assign(called=rows["probability"] >= prevalence)
     return rows

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from dcmm_monai.errors import Problems
-from dcmm_monai.metrics.answers import votes_in
+from dcmm_monai.metrics.columns import votes_in
 from dcmm_monai.metrics.bootstrap import RESAMPLES, Estimate, patient_codes
 from dcmm_monai.metrics.summary import count_cases, target_estimates
 from dcmm_monai.task import Task
 
 _MAIN = ["auc", "finding_auc", "accuracy", "balanced_accuracy", "mae", "within_1", "kappa", "ece"]
-_MAIN += ["mae_decided", "within_1_decided"]
+_MAIN += ["mae_decided", "within_1_decided", "bias", "coverage"]
 
 
 def compare(task: Task, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
@@ -42,6 +42,8 @@ def paired_estimates(task: Task, tables: Mapping[str, pd.DataFrame]) -> dict[str
         if mismatch := _mismatch(task, table, ordered[reference]):
             problems.add(f"{name} cannot be compared with {reference}", mismatch)
     problems.raise_if_any()
+    answered = np.all([table[task.target.column("pred")].notna() for table in ordered.values()], 0)
+    ordered = {name: table[answered].reset_index(drop=True) for name, table in ordered.items()}
     # Runs may name the same patients differently, and pairing needs one set of resamples.
     patients = ordered[reference]["patient_id"]
     return {name: _main(task, table.assign(patient_id=patients), RESAMPLES) for name, table in ordered.items()}

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dcmm_monai.metrics.answers import finding_of, rounded
+from dcmm_monai.metrics.columns import rounded
 from dcmm_monai.metrics.bootstrap import Estimate, Sample, ratio
 from dcmm_monai.task import Label
 
@@ -22,7 +22,7 @@ def measure(label: Label, sample: Sample, target: bool) -> dict[str, Estimate]:
         finding["brier"] = sample.mean((sample["probability"] - sample["present"]) ** 2)
     if len(label.classes) > 2:
         finding = {f"finding_{k}" if k in ("auc", "ece", "brier") else k: v for k, v in finding.items()}
-    results |= finding
+    results |= finding | _referrals(label, sample)
     if label.cutoff is not None:
         decided = sample.where(sample["truth"] != label.cutoff)
         without = _ranking(label, decided) | (_ratings(label, decided) | _calls(label, decided) if target else {})
@@ -40,6 +40,10 @@ def measure(label: Label, sample: Sample, target: bool) -> dict[str, Estimate]:
 def _ratings(label: Label, sample: Sample) -> dict[str, Estimate]:
     if "rating" not in sample:
         return {}
+    if not label.numbered:
+        errors = sample["rating"] - sample["number"]
+        covered = {"coverage": sample.mean(sample["covered"], share=True)} if "covered" in sample else {}
+        return {"mae": sample.mean(np.abs(errors)), "bias": sample.mean(errors)} | covered
     truth, answer = rounded(label, sample["number"]), sample["whole"]
     results = {
         "within_1": sample.mean(np.abs(truth - answer) <= 1, share=True),
@@ -88,7 +92,7 @@ def _ranking(label: Label, sample: Sample) -> dict[str, Estimate]:
         return {}
     present = sample["present"]
     patients = min(sample.patients(present), sample.patients(~present))
-    why = f"{'Every' if present.any() else 'No'} case is “{finding_of(label)}”, so there is nothing to tell apart."
+    why = f"{'Every' if present.any() else 'No'} case is “{label.question}”, so there is nothing to tell apart."
     areas = zip(("auc", "average_precision"), _areas(sample, sample["score"], present), strict=True)
     return {name: replace(sample.estimate(draws, share=True, why=why), patients=patients) for name, draws in areas}
 
@@ -116,7 +120,7 @@ def _calls(label: Label, sample: Sample) -> dict[str, Estimate]:
     """`called` may be a fraction: the chance that a blind guess says yes."""
     if "called" not in sample:
         return {}
-    present, called, finding = sample["present"].astype(float), sample["called"].astype(float), finding_of(label)
+    present, called, finding = sample["present"].astype(float), sample["called"].astype(float), label.question
 
     def share(right: np.ndarray, among: np.ndarray, why: str) -> Estimate:
         draws = ratio(sample.total(right * among), sample.total(among))
@@ -127,6 +131,18 @@ def _calls(label: Label, sample: Sample) -> dict[str, Estimate]:
         "specificity": share(1 - called, 1 - present, f"Every case is “{finding}”."),
         "ppv": share(present, called, f"The model called no case “{finding}”."),
         "npv": share(1 - present, 1 - called, f"The model called every case “{finding}”."),
+    }
+
+
+def _referrals(label: Label, sample: Sample) -> dict[str, Estimate]:
+    """With two thresholds: the share of cases between them, and the errors outside them."""
+    if "cleared" not in sample:
+        return {}
+    found, others = sample.where(sample["present"]), sample.where(~sample["present"])
+    return {
+        "referred": sample.mean(~sample["cleared"] & ~sample["alarmed"], share=True),
+        "missed": found.mean(found["cleared"], share=True),
+        "false_alarms": others.mean(others["alarmed"], share=True),
     }
 
 

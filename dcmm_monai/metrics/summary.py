@@ -1,12 +1,13 @@
 """All figures of one predictions table: the body of metrics.json."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dcmm_monai.metrics import answers
+from dcmm_monai.metrics import columns
 from dcmm_monai.metrics.baselines import Baselines
 from dcmm_monai.metrics.bootstrap import RESAMPLES, Estimate, Sample, patient_codes
 from dcmm_monai.metrics.measures import measure
@@ -34,18 +35,27 @@ def summarise(
     For pooled folds, `baselines` maps each value of the `fold` column to that fold's, and a `threshold` column takes
     the place of `threshold`. Without resamples there are no intervals.
     """
-    per_slice = {}
+    per_slice, every, cases = {}, cases, columns.with_result(task, cases)
     if slices is not None and len(slices):
         inherited = [name for name in ("diameter_mm", "fold", "threshold") if name in cases and name not in slices]
         slices = slices.merge(cases[["case_id", *inherited]], on="case_id")
         per_slice = _sections(task, slices, baselines, threshold, resamples)
     return {
         "counts": count_cases(cases)
-        | {"slices": 0 if slices is None else len(slices), "flagged": int(flagged(cases).sum())},
-        "threshold": float(threshold) if answers.finding_of(task.target) and "threshold" not in cases else None,
+        | {"slices": 0 if slices is None else len(slices), "flagged": int(flagged(cases).sum())}
+        | {"turned_down": len(every) - len(cases)},
+        "threshold": float(threshold) if task.target.question and "threshold" not in cases else None,
         "per_case": _sections(task, cases.reset_index(drop=True), baselines, threshold, resamples),
         "per_slice": per_slice,
     }
+
+
+def for_target(task: Task, label: Label, table: pd.DataFrame) -> tuple[Task, pd.DataFrame]:
+    """The task and the table as if `label` were the one target."""
+    own = label.column("threshold")
+    return replace(task, targets=(label,), attributes=task.attributes if label == task.target else ()), (
+        table.assign(threshold=table[own]) if own in table else table
+    )
 
 
 def count_cases(cases: pd.DataFrame) -> dict[str, int]:
@@ -62,8 +72,8 @@ def target_estimates(
     task: Task, cases: pd.DataFrame, threshold: float = 0.5, resamples: int = RESAMPLES
 ) -> dict[str, Estimate]:
     """The model's metrics of the target alone. Tables of the same patients get the same resamples."""
-    cases = cases.reset_index(drop=True)
-    sample = Sample.of(cases, resamples).joined(answers.model_answers(task.target, cases, threshold))
+    cases = columns.with_result(task, cases).reset_index(drop=True)
+    sample = Sample.of(cases, resamples).joined(columns.model_answers(task.target, cases, threshold))
     return measure(task.target, sample, target=True)
 
 
@@ -71,13 +81,13 @@ def _sections(
     task: Task, table: pd.DataFrame, baselines: AnyBaselines, threshold: float, resamples: int
 ) -> dict[str, Any]:
     sample = Sample.of(table, resamples)
-    labels = [*task.labels, *([answers.checklist_label(task)] if task.checklist and "checklist_pred" in table else [])]
+    labels = [*task.labels, *([columns.checklist_label(task)] if task.checklist and "checklist_pred" in table else [])]
     sections = {
-        label.name: _label_section(label, table, sample, baselines, threshold if label is task.target else None)
+        label.name: _label_section(label, table, sample, baselines, threshold if label in task.targets else None)
         for label in labels
     }
     for section, metric, column, baseline, baseline_column in _OVERLAPS:
-        values = {"model": answers.numbers(table, column), baseline: answers.numbers(table, baseline_column)}
+        values = {"model": columns.numbers(table, column), baseline: columns.numbers(table, baseline_column)}
         rows = sample.joined(pd.DataFrame(values).dropna(subset="model"))
         if len(rows.rows):
             entry = _entry(rows.mean(rows["model"]), {baseline: rows.mean(rows[baseline])})
@@ -89,12 +99,12 @@ def _label_section(
     label: Label, table: pd.DataFrame, sample: Sample, baselines: AnyBaselines, threshold: float | None
 ) -> dict[str, Any]:
     target = threshold is not None
-    model = measure(label, sample.joined(answers.model_answers(label, table, threshold)), target)
+    model = measure(label, sample.joined(columns.model_answers(label, table, threshold)), target)
     rivals = {
         name: measure(label, sample.joined(rows) if target else sample.unresampled().joined(rows), target)
-        for name, rows in _baseline_answers(label, table, baselines).items()
+        for name, rows in (_baseline_answers(label, table, baselines) | columns.rival_answers(label, table)).items()
     }
-    if (readers := answers.reader_answers(label, table)) is not None:
+    if (readers := columns.reader_answers(label, table)) is not None:
         rivals["readers"] = measure(label, sample.unresampled().joined(readers), target)
     return {
         metric: _entry(estimate, {name: results[metric] for name, results in rivals.items() if metric in results})

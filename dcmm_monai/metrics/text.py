@@ -15,9 +15,14 @@ _PERCENTAGES = {
     "npv": "NPV",
     "dice": "Dice",
     "overlap": "Overlap",
+    "coverage": "In the interval",
+    "referred": "Referred",
+    "missed": "Findings cleared",
+    "false_alarms": "False alarms",
 }
 _NAMES = _PERCENTAGES | {
     "mae": "MAE",
+    "bias": "Mean difference",
     "kappa": "Weighted kappa",
     "auc": "AUC",
     "auc_all": "AUC, all cases",
@@ -28,9 +33,9 @@ _NAMES = _PERCENTAGES | {
     "finding_ece": "ECE of the finding",
     "finding_brier": "Brier score of the finding",
 }
-_BASELINES = ("constant", "diameter", "readers", "disc", "position")
 _CONSOLE_TARGET = {"within_1", "within_1_decided", "mae", "mae_decided", "kappa", "accuracy", "balanced_accuracy"}
-_CONSOLE_TARGET |= {"auc", "finding_auc", "sensitivity", "specificity", "ece"}
+_CONSOLE_TARGET |= {"auc", "finding_auc", "sensitivity", "specificity", "ece", "bias", "coverage"}
+_CONSOLE_TARGET |= {"referred", "missed", "false_alarms"}
 _CONSOLE_OTHERS = ("accuracy", "within_1", "mae", "dice", "overlap")
 _CONSOLE_SLICES = ("within_1", "within_1_decided", "dice")
 
@@ -60,16 +65,17 @@ def format_interval(metric: str, interval: Sequence[float] | None, signed: bool 
 
 def format_summary(task: Task, summary: Mapping[str, Any]) -> str:
     """The main metrics beside their baselines, for the console."""
+    targets = {label.name for label in task.targets}
     entries = [
         (level, section, metric, entry)
         for level in ("per_case", "per_slice")
         for section, metrics in summary[level].items()
         for metric, entry in metrics.items()
-        if (metric in _CONSOLE_TARGET if section == task.target.name else metric in _CONSOLE_OTHERS)
+        if (metric in _CONSOLE_TARGET if section in targets else metric in _CONSOLE_OTHERS)
         and (level == "per_case" or metric in _CONSOLE_SLICES)
-        and (section == task.target.name or entry["value"] is not None)
+        and (section in targets or entry["value"] is not None)
     ]
-    baselines = [name for name in _BASELINES if any(name in entry.get("baselines", ()) for *_, entry in entries)]
+    baselines = list(dict.fromkeys(name for *_, entry in entries for name in entry.get("baselines", ())))
     rows: list[list[str]] = []
     last: tuple[str, str] = ("", "")
     for level, section, metric, entry in entries:
@@ -86,6 +92,8 @@ def format_summary(task: Task, summary: Mapping[str, Any]) -> str:
         last = (level, section)
     counts = summary["counts"]
     lines = [f"{counts['cases']} cases of {counts['patients']} patients, {counts['flagged']} flagged", _table(rows, 2)]
+    if count := counts.get("turned_down"):
+        lines.append(f"\nThe model gave no result for {count} more, which count in no figure.")
     if task.target.cutoff is not None:
         lines.append(f"\nDecided cases, and the AUC, leave out a mean rating of exactly {task.target.cutoff:g}.")
     return "\n".join(lines)

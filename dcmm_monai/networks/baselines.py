@@ -1,19 +1,20 @@
-"""The baselines of the DCMM paper, each in the place of a bundle's network."""
+"""The baselines of the DCMM paper, and any other timm model, each in the place of a bundle's network."""
 
 import inspect
 import math
-from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
 
 import timm
 import torch
 from timm.layers import resample_abs_pos_embed
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from dcmm_monai.errors import UserError
-from dcmm_monai.networks.base import Network, Output
-from dcmm_monai.networks.pretrained import pretrained_state
+from dcmm_monai.networks.base import Network
+from dcmm_monai.networks.encoders import EncoderOptions, TimmEncoder, blanked
+from dcmm_monai.networks.layers import Trace
 from dcmm_monai.networks.sbm import SBMTransformer
 from dcmm_monai.networks.vit import ViT
 
@@ -23,53 +24,59 @@ TIMM_BASELINES = {
     "maxvit": "maxvit_small_tf_224.in1k",
     "convit": "convit_small.fb_in1k",
 }
+_CELL = 32  # windowed attention needs a multiple of it
 
 
-class TimmClassifier(Network):
-    """A timm model on pixels in 0–1, padded to the multiple of 32 that windowed attention needs. It has no maps."""
+class WholeModel(TimmEncoder):
+    """A timm model up to its own pooling, on pixels padded to whole cells. That one vector is all its tokens."""
 
-    def __init__(
-        self,
-        num_values: Sequence[int],
-        ordinal: Sequence[bool],
-        architecture: str,
-        img_size: int = 224,
-        in_channels: int = 3,
-        drop_path: float = 0.0,
-    ) -> None:
-        padding = -img_size % 32
-        options = {"img_size": img_size + padding, "num_classes": 0, "drop_path_rate": drop_path}
-        encoder: Any = timm.create_model(architecture, **options)  # type: ignore[arg-type]
-        size = getattr(encoder, "head_hidden_size", encoder.num_features)
-        super().__init__(num_values, ordinal, size)
-        self.input_shape = (in_channels, img_size, img_size)
-        self.architecture, self.options, self.padding, self.in_channels = architecture, options, padding, in_channels
-        self.encoder, self.target_head = encoder, nn.Linear(size, sum(self.widths))
+    def __init__(self, options: EncoderOptions, channels: int) -> None:
+        super().__init__(options, 3)
+        self.grid = (-(-options.size[0] // _CELL), -(-options.size[1] // _CELL))
+        if self.config.fixed_input_size:
+            self.arguments["img_size"] = (_CELL * self.grid[0], _CELL * self.grid[1])
+        with torch.device("cpu"):
+            model = self.timm_model(drop_path_rate=options.drop_path)
+        # Its parts are ours, so that the weights have timm's own names.
+        vars(self).update({key: vars(model)[key] for key in ("_modules", "_parameters", "_buffers")}, model=model)
+        self._non_persistent_buffers_set = model._non_persistent_buffers_set
+        self.dim = getattr(model, "head_hidden_size", model.num_features)
+
+    def stem(self, pixels: Tensor, keep: Tensor | None = None, trace: Trace | None = None) -> Tensor:
+        height, width = self.options.size
+        pixels = self.normalised(F.pad(pixels, (0, -width % _CELL, 0, -height % _CELL)), self.options.size)
+        return vars(self)["model"].train(self.training)(blanked(pixels, keep, self.grid))[:, None].expand(-1, 2, -1)
 
     def load_pretrained(self, source: str) -> None:
-        state = pretrained_state(source)
-        try:
-            if "convit" in self.architecture:  # the one whose loader does not resize its position embedding
-                grid = math.isqrt(self.encoder.pos_embed.shape[1])
-                state["pos_embed"] = resample_abs_pos_embed(state["pos_embed"], [grid, grid], num_prefix_tokens=0)
-            options: dict[str, Any] = {"pretrained_cfg_overlay": {"state_dict": state}, **self.options}
-            self.encoder.load_state_dict(timm.create_model(self.architecture, pretrained=True, **options).state_dict())
-        except (KeyError, RuntimeError) as error:
-            raise UserError(f"The pretrained weights {source!r} are not those of {self.architecture}") from error
+        self.load_state_dict(self.timm_weights(source))
 
-    def analyse(self, images: Tensor, maps: bool = False) -> Output:
-        mean, std = (images.new_tensor(self.encoder.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
-        features = self.encoder((F.pad(images, (0, self.padding, 0, self.padding)) - mean) / std)
-        return Output(self.target_head(features).to(torch.float32), features)
+    def adapted(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        """ConViT's loader is the one that does not resize its position embedding."""
+        if "convit" not in self.options.architecture:
+            return state
+        grid, old = [2 * count for count in self.grid], [math.isqrt(state["pos_embed"].shape[1])] * 2
+        return state | {"pos_embed": resample_abs_pos_embed(state["pos_embed"], grid, old, num_prefix_tokens=0)}
+
+
+class TimmClassifier(ViT):
+    """The timm model `architecture` as its authors use it for classification."""
+
+    make_encoder = staticmethod(WholeModel)  # type: ignore[assignment]
+
+    def __init__(self, *labels: Any, architecture: str, **options: Any) -> None:
+        super().__init__(*labels, encoder=architecture, **options)
 
 
 def baseline_definition(name: str, network_def: dict[str, Any]) -> dict[str, Any]:
     """The config of the baseline `name`, with those of `network_def`'s arguments that it shares."""
-    classes: dict[str, type] = {"vit": ViT, "sbm": SBMTransformer} | dict.fromkeys(TIMM_BASELINES, TimmClassifier)
-    if name not in classes:
-        raise UserError(f"baseline is {name!r}, but must be one of {', '.join(classes)}")
-    bases = [base for base in classes[name].__mro__ if issubclass(base, Network)]
-    taken = {key for base in bases for key in inspect.signature(base).parameters}
+    kind = {"vit": ViT, "sbm": SBMTransformer}.get(name, TimmClassifier)
+    taken = {key for base in kind.__mro__ if issubclass(base, Network) for key in inspect.signature(base).parameters}
+    own = {}
+    if kind is TimmClassifier:
+        own["architecture"] = TIMM_BASELINES.get(name, name.removeprefix("timm/"))
+        if not timm.is_model(own["architecture"]):
+            known = ", ".join(["vit", "sbm", *TIMM_BASELINES])
+            raise UserError(f"baseline is {name!r}, but must be one of {known}, or a timm model's name")
+    taken |= {"img_size", "drop_path"} if own else {field.name for field in fields(EncoderOptions)}
     shared = {key: value for key, value in network_def.items() if key in taken}
-    architecture = {"architecture": TIMM_BASELINES[name]} if name in TIMM_BASELINES else {}
-    return {"_target_": f"dcmm_monai.networks.{classes[name].__name__}", **shared, **architecture}
+    return {"_target_": f"dcmm_monai.networks.{kind.__name__}", **shared, **own}

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dcmm_monai.networks.stacked import StackedLinear
+from dcmm_monai.networks.layers import StackedLinear
 
 
 @dataclass
-class Communities:
+class BlockModel:
     """One layer's memberships π (B, heads, N, L), degrees θ (B, heads, N) and block matrix B (heads, L, L)."""
 
     memberships: Tensor
@@ -26,16 +26,16 @@ class Communities:
         return _entropy(self.memberships.mean((0, 2))).mean()
 
     def spread(self, traits: Tensor) -> Tensor:
-        """How far patches lie from their communities' means in `traits` (B, N − 1, T): Σ_l π_il ‖t_i − μ_l‖²."""
-        shares = self.memberships[:, :, 1:].transpose(0, 1).flatten(1, 2)
+        """How far patches lie from their communities' means in `traits` (B, patches, T): Σ_l π_il ‖t_i − μ_l‖²."""
+        shares = self.memberships[:, :, -traits.shape[1] :].transpose(0, 1).flatten(1, 2)
         traits = traits.flatten(0, 1)
         with torch.autocast(traits.device.type, enabled=False):
             explained = (shares.transpose(1, 2) @ traits).square().sum(-1) / (shares.sum(1) + 1e-6)
         return traits.square().sum(-1).mean() - explained.sum(-1).mean() / len(traits)
 
-    def in_use(self) -> Tensor:
+    def in_use(self, prefix: int) -> Tensor:
         """How many communities are some patch's strongest, on average over images and heads."""
-        strongest = self.memberships[:, :, 1:].argmax(-1)
+        strongest = self.memberships[:, :, prefix:].argmax(-1)
         return torch.zeros_like(self.memberships[:, :, 0]).scatter_(-1, strongest, 1.0).sum(-1).mean()
 
 

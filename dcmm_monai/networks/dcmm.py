@@ -1,24 +1,64 @@
 """DCMM-Transformer: a ViT whose attention is biased by learned communities of patches."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.nn import functional as F
+from torch import Tensor, nn
 
 from dcmm_monai.errors import UserError
-from dcmm_monai.networks.base import Output
-from dcmm_monai.networks.dcmm_attention import FORMULATIONS, DCMMAttention
+from dcmm_monai.networks.base import ATTENTION, Output
+from dcmm_monai.networks.communities import BalancedModel, BlockModel, PaperModel, ReferenceModel, affinity
+from dcmm_monai.networks.encoders import take
+from dcmm_monai.networks.layers import Attention, StackedLinear, Trace
 from dcmm_monai.networks.vit import ViT
+
+FORMULATIONS: dict[str, type[PaperModel | ReferenceModel]] = {
+    "anatomical": BalancedModel,
+    "balanced": BalancedModel,
+    "paper": PaperModel,
+    "reference": ReferenceModel,
+}
+
+
+class DCMMAttention(Attention):
+    """Equation 5: softmax(QKᵀ / √d + λP) V."""
+
+    def __init__(
+        self, plain: Attention, formulation: str, count: int, strength: float, degree: bool, mixed: bool
+    ) -> None:
+        super().__init__(plain)
+        self.reference, self.mixed = formulation == "reference", mixed
+        self.community_model = FORMULATIONS[formulation](self.num_heads, self.head_dim, count)
+        self.community_degree = StackedLinear(self.num_heads, self.head_dim, 1) if degree else None
+        self.strength = strength
+        self.community_gain = nn.Parameter(torch.ones(()), requires_grad=self.reference)  # the authors learn λ
+
+    def bias(self, q: Tensor, rows: slice, trace: Trace) -> Tensor:
+        by_head = q.transpose(0, 1).contiguous()
+        memberships = self.community_model.memberships(by_head).transpose(0, 1)
+        if not self.mixed:
+            one_hot = torch.zeros_like(memberships).scatter_(-1, memberships.argmax(-1, keepdim=True), 1.0)
+            memberships = one_hot + (memberships - memberships.detach())
+        if self.community_degree is None:
+            degrees = torch.ones_like(memberships[..., 0])
+        else:
+            degrees = self.community_degree(by_head).transpose(0, 1)[..., 0].float()
+            degrees = degrees.relu() if self.reference else degrees.sigmoid()
+        block_matrix = self.community_model.block_matrix()
+        trace.communities.append(BlockModel(memberships, degrees, block_matrix))
+        links = affinity(memberships, block_matrix, rows)
+        links = links.tanh() if self.reference else links
+        # Equation 7: P_ij = θ_i θ_j π_iᵀ B π_j
+        return self.strength * self.community_gain * degrees[:, :, rows, None] * degrees[:, :, None] * links
 
 
 class DCMMTransformer(ViT):
-    """It takes the arguments of `ViT`, and these.
+    """It takes the arguments of `Network`, and these.
 
     Args:
         formulation: "paper" (its equations), "reference" (its authors' code), "balanced" (which also rewards an even
-            use of the communities) or "anatomical" (which also keeps each one alike in `patch_traits`).
+            use of the communities) or "anatomical" (which also keeps each one alike in the encoder's `traits`).
         blocks: the blocks that carry the bias; −1 is the last.
         strength: λ.
         entropy_weight: α. The ablation without the entropy term sets it to 0.
@@ -39,20 +79,19 @@ class DCMMTransformer(ViT):
         entropy_weight: float = 0.1,
         degree: bool = True,
         mixed_membership: bool = True,
-        **sizes: Any,
+        **options: Any,
     ) -> None:
-        super().__init__(*labels, **sizes)
+        super().__init__(*labels, **options)
         if formulation not in FORMULATIONS:
             raise UserError(f"formulation is {formulation!r}, but must be one of {', '.join(FORMULATIONS)}")
         self.formulation, self.entropy_weight = formulation, entropy_weight
         self.replace_attention(
-            blocks,
-            lambda dim, heads: DCMMAttention(dim, heads, formulation, communities, strength, degree, mixed_membership),
+            blocks, lambda plain: DCMMAttention(plain, formulation, communities, strength, degree, mixed_membership)
         )
 
-    def analyse(self, images: Tensor, maps: bool = False) -> Output:
-        output, trace = self.traced(images, maps)
-        layers = trace.communities
+    def look(self, images: Tensor, wanted: Collection[str], keep: Tensor | None, features: Tensor | None) -> Output:
+        output, trace = self.traced(images, wanted, keep, features)
+        layers, prefix = trace.communities, self.encoder.prefix
         if not layers:
             return output
         if self.training:
@@ -60,30 +99,13 @@ class DCMMTransformer(ViT):
             if self.formulation in ("balanced", "anatomical"):
                 terms["balance"] = [-self.BALANCE_WEIGHT * layer.usage_entropy() for layer in layers]
             if self.formulation == "anatomical":
-                traits = self.patch_traits(images)
+                traits = self.encoder.traits(self.pixels(images))
+                traits = traits if keep is None else take(traits, keep)
                 terms["spread"] = [self.SPREAD_WEIGHT * layer.spread(traits) for layer in layers]
             output.penalties = {name: torch.stack(values).mean() for name, values in terms.items()}
         elif not torch.jit.is_tracing():
-            output.statistics["communities_in_use"] = layers[-1].in_use()
-        if maps:
-            grid = (self.encoder.grid, self.encoder.grid)
-            output.memberships = layers[-1].memberships[:, :, 1:].unflatten(2, grid)
-            output.degrees = layers[-1].degrees[:, :, 1:].unflatten(2, grid)
-            output.block_matrix = layers[-1].block_matrix
+            output.statistics["communities_in_use"] = layers[-1].in_use(prefix)
+        if ATTENTION in wanted:
+            output.memberships = layers[-1].memberships[:, :, prefix:].unflatten(2, self.encoder.grid)
+            output.degrees = layers[-1].degrees[:, :, prefix:].unflatten(2, self.encoder.grid)
         return output
-
-    def patch_traits(self, images: Tensor) -> Tensor:
-        """(B, patches, 2C + 2): each patch's brightness, texture, row and distance from the midline.
-
-        Brightness and texture are standardised within the image. Texture is the change from row to row, which ribs
-        have and empty space lacks. Left and right are alike, so that paired organs can share a community.
-        """
-        grid, halved = self.encoder.grid, F.avg_pool2d(images, 2)
-        texture = (F.adaptive_avg_pool2d(halved.diff(dim=2).abs(), grid) + 0.004).log()
-        looks = [
-            weight * F.layer_norm(trait.flatten(2), (grid**2,), eps=1e-4).transpose(1, 2) / images.shape[1] ** 0.5
-            for weight, trait in ((1.0, F.adaptive_avg_pool2d(halved, grid)), (0.6, texture))
-        ]
-        steps = torch.linspace(-1, 1, grid, device=images.device)
-        places = torch.cartesian_prod(0.75 * steps, 1.5 * steps.abs())
-        return torch.cat([*looks, places.expand(len(images), -1, -1)], -1)

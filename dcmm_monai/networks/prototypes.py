@@ -1,12 +1,11 @@
 """One attribute's prototypes: token maps of real training cases, a fixed number for each of its values."""
 
+from typing import Any
+
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 from torch.nn import functional as F
-
-from dcmm_monai.networks.distances import squared_distances
 
 FAR = 1e9
 
@@ -100,6 +99,8 @@ class Prototypes(nn.Module):
             values, cases: (candidates,), each candidate's value (−1 if unrated) and the case that it is cut from.
             distinct: whether one value's prototypes must be different cases.
         """
+        from scipy.optimize import linear_sum_assignment
+
         chosen = np.full(tuple(self.valid.shape), -1)
         for value in np.unique(values[values >= 0]):
             own = np.flatnonzero(values == value)
@@ -116,3 +117,30 @@ class Prototypes(nn.Module):
     def _of_value(self, values: Tensor) -> Tensor:
         """(B,) to (B, V, 1)."""
         return (values[:, None] == torch.arange(self.valid.shape[0], device=values.device))[..., None]
+
+
+def squared_distances(maps: Tensor, vectors: Tensor) -> Tensor:
+    """(B, D) and (P, D) to (B, P). At the paper's size, D is 151,296."""
+    learning = maps.requires_grad and not torch.jit.is_tracing()
+    return _Lean.apply(maps, vectors) if learning else _by_products(maps, vectors)
+
+
+def _by_products(maps: Tensor, vectors: Tensor) -> Tensor:
+    return maps.square().sum(1, keepdim=True) - 2 * maps @ vectors.T + vectors.square().sum(1)
+
+
+class _Lean(torch.autograd.Function):
+    """Autograd would make four tensors of the prototypes' size on the way to their gradient, and this makes one."""
+
+    @staticmethod
+    def forward(context: Any, maps: Tensor, vectors: Tensor) -> Tensor:
+        context.save_for_backward(maps, vectors)
+        return _by_products(maps, vectors)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        def towards(own: Tensor, others: Tensor, weights: Tensor) -> Tensor:
+            return (own * weights.sum(1, keepdim=True)).addmm_(weights, others, alpha=-1)  # Σ_j w_ij (own_i − other_j)
+
+        maps, vectors = context.saved_tensors
+        return towards(maps, vectors, 2 * gradient), towards(vectors, maps, 2 * gradient.T)

@@ -1,59 +1,45 @@
-"""The ViT classifier on which DCMM-Transformer and SBM-Transformer are built."""
+"""The plain classifier, on which DCMM-Transformer and SBM-Transformer are built."""
 
-from collections.abc import Callable, Sequence
-from typing import cast
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, cast
 
 from torch import Tensor, nn
 
 from dcmm_monai.errors import UserError
-from dcmm_monai.networks.attention import Attention, Trace
-from dcmm_monai.networks.base import Network, Output
-from dcmm_monai.networks.block import ALL_TOKENS, CLASS_TOKEN, Block
-from dcmm_monai.networks.encoder import Encoder
+from dcmm_monai.networks.base import ATTENTION, Network, Output
+from dcmm_monai.networks.encoders import BlockEncoder
+from dcmm_monai.networks.layers import CLASS_TOKEN, Attention, Block, Trace, in_float32
 
 
 class ViT(Network):
-    """timm's ViT on pixels in 0–1. Its last block computes the class token alone."""
+    """Any encoder, with a linear head on its class token."""
 
-    def __init__(
-        self,
-        num_values: Sequence[int],
-        ordinal: Sequence[bool],
-        img_size: int = 224,
-        patch_size: int = 16,
-        in_channels: int = 3,
-        dim: int = 384,
-        depth: int = 12,
-        num_heads: int = 6,
-        drop_path: float = 0.0,
-    ) -> None:
-        super().__init__(num_values, ordinal, dim)
-        self.input_shape = (in_channels, img_size, img_size)
-        self.encoder = Encoder(img_size, patch_size, in_channels, dim, depth, num_heads, drop_path)
-        self.target_head = nn.Linear(dim, sum(self.widths))
+    def __init__(self, *labels: Any, **options: Any) -> None:
+        super().__init__(*labels, **options)
+        self.target_head = nn.Linear(self.encoder.dim, self.label_width)
         nn.init.normal_(self.target_head.weight, std=0.005)
 
-    def load_pretrained(self, source: str) -> None:
-        self.encoder.load_pretrained(source, own=("community_",))
-
-    def replace_attention(self, blocks: Sequence[int], make: Callable[[int, int], Attention]) -> None:
-        """`make` gets the width and the number of heads."""
-        depth = len(self.encoder.blocks)
+    def replace_attention(self, blocks: Sequence[int], make: Callable[[Attention], Attention]) -> None:
+        if not isinstance(encoder := self.encoder, BlockEncoder):
+            raise UserError(
+                f"{type(self).__name__} changes a ViT's attention, and {self.options.architecture} is no ViT. "
+                f"Give a ViT's weights, or train this model as a --baseline."
+            )
+        depth = len(encoder.blocks)
         for index in blocks:
             if not -depth <= index < depth:
                 raise UserError(f"blocks names block {index}, but the network has {depth} (from 0, or back from −1)")
-            block = cast(Block, self.encoder.blocks[index])
-            block.attn = make(self.target_head.in_features, block.attn.num_heads)
+            block = cast(Block, encoder.blocks[index])
+            block.attn, encoder.fixed = make(block.attn), min(encoder.fixed, index % depth)
 
-    def analyse(self, images: Tensor, maps: bool = False) -> Output:
-        return self.traced(images, maps)[0]
+    def look(self, images: Tensor, wanted: Collection[str], keep: Tensor | None, features: Tensor | None) -> Output:
+        return self.traced(images, wanted, keep, features)[0]
 
-    def traced(self, images: Tensor, maps: bool) -> tuple[Output, Trace]:
-        trace = Trace(maps)
-        *early, last = self.encoder.blocks
-        tokens = self.encoder.embed(images)
-        for block in early:
-            tokens = block(tokens, ALL_TOKENS, trace)
-        scores = self.target_head(self.encoder.norm(last(tokens, CLASS_TOKEN, trace))[:, 0]).float()
-        embedding = tokens[:, 1:].detach().mean(1)
-        return Output(scores, embedding, attention=trace.class_map(self.encoder.grid)), trace
+    def traced(
+        self, images: Tensor, wanted: Collection[str], keep: Tensor | None, features: Tensor | None
+    ) -> tuple[Output, Trace]:
+        trace = Trace(ATTENTION in wanted)
+        token = self.tokens(images, keep, features, trace, CLASS_TOKEN)[:, 0]
+        embedding = cast(Tensor, trace.before_last)[:, self.encoder.prefix :].mean(1)
+        attention = trace.attention(images.shape[0], self.encoder.grid) if trace.maps else None
+        return Output(in_float32(self.target_head, token), embedding, attention=attention), trace

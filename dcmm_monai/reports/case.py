@@ -47,7 +47,7 @@ def gallery_item(explanation: Explanation, note: str = "") -> GalleryItem:
 
 
 def _context(e: Explanation, brief: bool) -> dict[str, Any]:
-    label, finding = e.task.target, finding_of(e.task.target)
+    label, finding = e.task.target, e.task.target.question
     view, small = e.view.resized(288) if brief else e.view, e.view.resized(160 if brief else 224)
     return {
         "e": e,
@@ -55,7 +55,7 @@ def _context(e: Explanation, brief: bool) -> dict[str, Any]:
         "label": label,
         "noun": e.task.case_noun,
         "finding": finding,
-        "finding_word": finding_word(label),
+        "finding_word": label.question_word,
         "validation": None,
         "comparison": None,
         "colours": {"model": MODEL_COLOUR, "reader": READER_COLOUR},

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dcmm_monai.metrics import THRESHOLD_RULE, by_fold, finding_of, finding_word
-from dcmm_monai.metrics.answers import checklist_label, model_answers, rounded
+from dcmm_monai.metrics.columns import checklist_label, model_answers, rounded
 from dcmm_monai.metrics.bootstrap import FEW_PATIENTS, patient_codes
 from dcmm_monai.metrics.summary import count_cases, flagged
 from dcmm_monai.reports.gallery import GalleryItem, gallery_cards
@@ -76,7 +76,7 @@ def cohort_report(context: CohortReport) -> str:
     task, label, cases = context.task, context.task.target, context.cases.reset_index(drop=True)
     rows = model_answers(label, cases, context.threshold)
     rows["patient"] = patient_codes(cases)[rows.index]
-    finding = finding_of(label)
+    finding = label.question
     groups, hidden_groups = subgroups(task, cases, context.threshold)
     flags = Counter(redacted(flag) for text in cases[flagged(cases)].get("flags", ()) for flag in text.split("; "))
     return render(
@@ -86,7 +86,7 @@ def cohort_report(context: CohortReport) -> str:
         task=task,
         label=label,
         noun=task.case_noun,
-        finding=finding_word(label),
+        finding=label.question_word,
         results=context.summary["per_case"][label.name],
         rated=count_cases(cases.loc[rows.index]),
         without_patient=int((cases["patient_id"].astype("string").fillna("") == "").sum()),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dcmm_monai.metrics.answers import model_answers, numbers
+from dcmm_monai.metrics.columns import model_answers, numbers
 from dcmm_monai.metrics.summary import flagged
 from dcmm_monai.reports.privacy import identifying
 from dcmm_monai.task import Label, Task

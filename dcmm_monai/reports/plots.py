@@ -50,7 +50,7 @@ class Plot:
 
 
 def cohort_plots(task: Task, rows: pd.DataFrame) -> list[Plot]:
-    """The plots that the target's answers (see `metrics.answers`), with a `patient` column, allow."""
+    """The plots that the target's answers (see `metrics.columns`), with a `patient` column, allow."""
     label = task.target
     if "present" in rows:
         questions = {"Model" if label.cutoff is None else "All cases": (rows["present"], rows["probability"])}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dcmm_monai.metrics.answers import finding_of, references
+from dcmm_monai.metrics.columns import finding_of, references
 from dcmm_monai.metrics.summary import count_cases, target_estimates
 from dcmm_monai.reports.privacy import identifying, identifying_header
 from dcmm_monai.task import Label, Task
@@ -29,7 +29,7 @@ class Subgroup:
 
 
 def subgroup_metrics(label: Label) -> tuple[str, ...]:
-    if not finding_of(label):
+    if not label.question:
         return ("within_1", "mae", "kappa") if label.ordinal else ("auc", "accuracy", "balanced_accuracy")
     auc = "finding_auc" if len(label.classes) > 2 else "auc"
     return (auc, "sensitivity", "specificity", "mae" if label.ordinal else "accuracy")

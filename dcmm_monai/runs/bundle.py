@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,9 +15,11 @@ from monai.bundle import ComponentLocator, ConfigParser
 
 from dcmm_monai.errors import Problems, UserError, user_error_behind
 from dcmm_monai.files import read_json
-from dcmm_monai.runs.kinds import Kind
+from dcmm_monai.inputs import Input, input_for
+from dcmm_monai.migration import upgrade_config
 from dcmm_monai.runs.shipped import find_bundle
 from dcmm_monai.task import Task
+from dcmm_monai.transforms.pipelines import Preprocessing
 
 _MONAI_KEYS = {"_meta_", "imports", "initialize", "finalize"}
 _WORDS = {"true": True, "false": False, "null": None}
@@ -44,7 +47,7 @@ class Bundle:
             config = ConfigParser.load_config_files([str(file) for file in files])
         except (KeyError, OSError, ValueError) as error:
             raise UserError(f"{', '.join(map(str, files))}: cannot be read ({error})") from error
-        return cls(root, config).changed(overrides).checked(which)
+        return cls(root, upgrade_config(config)).changed(overrides).checked(which)
 
     def changed(self, overrides: Mapping[str, Any]) -> "Bundle":
         parser = ConfigParser(copy.deepcopy(self.config))
@@ -58,8 +61,8 @@ class Bundle:
     def checked(self, which: str) -> "Bundle":
         """Refuse keys that nothing reads and values of the wrong kind, as MONAI accepts any."""
         files = [self.root / "configs" / f"{name}.json" for name in ("train", which)]
-        usual = {key: value for file in files if file.is_file() for key, value in read_json(file).items()}
-        config = {key: _literals(value) for key, value in self.config.items() if key != "_meta_"}
+        usual = {key: value for file in files if file.is_file() for key, value in upgrade_config(read_json(file)).items()}
+        config = {key: _literals(value) for key, value in upgrade_config(self.config).items() if key != "_meta_"}
         text, problems = json.dumps(config, default=str), Problems()
         for key in sorted(config.keys() - usual.keys() - _MONAI_KEYS):
             if f'"@{key}"' not in text:
@@ -78,33 +81,53 @@ class Bundle:
     def metadata(self) -> dict[str, Any]:
         return read_json(self.root / "configs" / "metadata.json")
 
-    @property
-    def kind(self) -> Kind:
-        return Kind.of(self.config, self.metadata)
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        """A run's `metrics.json`."""
+        return read_json(path) if (path := self.root / "metrics.json").is_file() else {}
 
-    def build(self, key: str) -> Any:
-        """A new instance of the component `key`; None if the config has none."""
-        if self.config.get(key) is None:
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(self.build("preprocessing"))
+
+    @property
+    def input(self) -> Input:
+        return input_for(self.preprocessing, self.task)
+
+    def build(self, key: str, parser: ConfigParser | None = None) -> Any:
+        """The component `key`; None if the config has none. It is a new one, unless a `parser` has built it before."""
+        if self.config.get(key.partition("#")[0]) is None:
             return None
         _import_scripts_from(self.root)
         try:
-            return self._parser().get_parsed_content(key)
+            return (parser or self.parser(key)).get_parsed_content(key)
         except Exception as error:
-            cause = user_error_behind(error) or error.__cause__ or error
-            raise UserError(f"{key} in the config of {self.root.name}: {cause}") from error
+            own, cause = user_error_behind(error), error.__cause__ or error
+            if isinstance(cause, MemoryError | OSError) or (own and parser):
+                raise own or cause from None
+            raise UserError(f"{key} in the config of {self.root.name}: {own or cause}") from error
 
     def resolved(self, key: str) -> Any:
         """The config of `key` with its references filled in, as plain data."""
 
         def fill(value: Any) -> Any:
-            return fill(self._parser()[value[1:]]) if isinstance(value, str) and value[:1] == "@" else _map(fill, value)
+            return fill(self.parser()[value[1:]]) if isinstance(value, str) and value[:1] == "@" else _map(fill, value)
 
         return fill(self.config[key])
 
-    def _parser(self) -> ConfigParser:
-        parser = ConfigParser(copy.deepcopy(self.config) | {"bundle_root": str(self.root)})
+    def parser(self, only: str | None = None, **built: Any) -> ConfigParser:
+        """Of the whole config, or of `only` one entry and what it refers to. Entries can be `built` already."""
+        config = self.config if only is None else with_references(self.config, {only.partition("#")[0], "imports"})
+        parser = ConfigParser(copy.deepcopy(config) | {"bundle_root": str(self.root)} | built)
         parser.locator = _LOCATOR
         return parser
+
+
+def with_references(config: dict[str, Any], keys: set[str]) -> dict[str, Any]:
+    """The entries `keys`, and all that they refer to, directly or not."""
+    entries = {key: value for key, value in config.items() if key in keys}
+    referred = set(re.findall(r"[@%](\w+)", repr(entries)))
+    return entries if referred <= keys else with_references(config, keys | referred)
 
 
 def _import_scripts_from(root: Path) -> None:

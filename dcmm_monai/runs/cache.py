@@ -1,78 +1,101 @@
 """Prepared samples on disk, one file for each case, so that they are made once."""
 
 import hashlib
+import inspect
 import json
-from collections.abc import Sequence
-from dataclasses import fields
+import pickle
+import uuid
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+import numpy as np
+from safetensors.numpy import load, save
 
 import dcmm_monai
 from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.errors import Problems
 from dcmm_monai.files import atomic, data_files
 from dcmm_monai.images.regions import MaskFile
-from dcmm_monai.runs.bundle import Bundle
+from dcmm_monai.inputs import input_for
 from dcmm_monai.task import Task
-from dcmm_monai.transforms.samples import Layout, Samples, check_modality, for_each_case, prepare
+from dcmm_monai.transforms.pipelines import Preprocessing
+from dcmm_monai.transforms.samples import SampleInfo, Samples, for_each_case
 
 MEMORY_BUDGET = 800 * 2**20
 
 
 class SampleCache:
-    """An entry's name is a hash of the settings, the preprocessing code, and the case's files and regions.
+    """An entry's name is a hash of the steps, their code, and the case's files and regions.
 
-    Entries are written atomically and never change, so runs can share the folder.
+    Entries are written atomically and never change, so runs can share the folder. Each ends in its checksum, and
+    one that is damaged is made again.
     """
 
-    def __init__(self, folder: Path, bundle: Bundle) -> None:
-        self.preprocessing = bundle.build("preprocessing")
+    def __init__(self, folder: Path, preprocessing: Preprocessing, task: Task) -> None:
+        self.preprocessing, self.input = preprocessing, input_for(preprocessing, task)
         package = Path(dcmm_monai.__file__).parent
-        code = [*package.glob("images/*.py"), *package.glob("transforms/*.py"), *bundle.root.glob("scripts/**/*.py")]
-        recipe = json.dumps(bundle.resolved("preprocessing"), sort_keys=True).encode()
-        self.folder = folder / _hash(recipe + b"".join(file.read_bytes() for file in sorted(code)))
-        self.layouts: dict[str, Layout] = {}
-        self._entries: dict[str, Path] = {}
+        code = sorted(file for part in ("images", "transforms", "inputs") for file in package.glob(f"{part}/*.py"))
+        self.folder = folder / name_for(recipe_of(preprocessing.fixed), *(file.read_bytes() for file in code))
+        self.infos: dict[str, SampleInfo] = {}
+        self._names: dict[str, str] = {}
         self._in_memory: dict[str, Samples] = {}
         self._bytes = 0
 
     def fill(self, cases: Sequence[Case], task: Task, problems: Problems) -> None:
         """Prepare what is missing, and note every case that cannot be prepared."""
-        for case, layout in for_each_case(cases, self._entry, problems, "Preparing"):
+        for case, info in for_each_case(cases, lambda case: self[case].info(), problems, "Preparing"):
             with problems.at(case.origin):
-                check_modality(case, layout, task)
-                self.layouts[case.case_id] = layout
+                self.input.check(case, info, task)
+                self.infos[case.case_id] = info
 
     def __getitem__(self, case: Case) -> Samples:
-        samples = self._in_memory.get(case.case_id)
-        if samples is None:
-            samples = Samples(**_read(self._entries[case.case_id], Samples))
-            if self._bytes < MEMORY_BUDGET:
-                self._in_memory[case.case_id] = samples
-                self._bytes += samples.images.nbytes + (0 if samples.masks is None else samples.masks.nbytes)
+        if case.case_id not in self._names:
+            self._names[case.case_id] = name_for(repr((_stamps(case), case.regions, self.input.name)).encode())
+        return self.entry(self._names[case.case_id], lambda: self.input.prepare(case, self.preprocessing))
+
+    def entry(self, name: str, make: Callable[[], Samples]) -> Samples:
+        if (samples := self._in_memory.get(name) or _read(self.folder / name)) is None:
+            _write(self.folder / name, samples := make())
+        if self._bytes < MEMORY_BUDGET and name not in self._in_memory:
+            self._in_memory[name] = samples
+            self._bytes += sum(getattr(value, "nbytes", 0) for value in vars(samples).values())
         return samples
 
-    def _entry(self, case: Case) -> Layout:
-        name = _hash(repr((_stamps(case), case.regions)).encode())
-        entry = self._entries[case.case_id] = self.folder / f"{name}.safetensors"
-        try:
-            return Layout(**_read(entry, Layout))
-        except (FileNotFoundError, SafetensorError):
-            samples = prepare(case, self.preprocessing)
-        arrays = {key: value.copy() for key, value in vars(samples).items() if key != "facts" and value is not None}
-        with atomic(entry) as draft:
-            draft.write_bytes(save(arrays, {"facts": json.dumps(samples.facts)}))
-        return samples.layout()
+
+def recipe_of(steps: Sequence[Any]) -> bytes:
+    """What changes with the steps' settings and, for a user's own, with their code.
+
+    Steps that cannot be pickled, such as a lambda, cannot be told apart, so what they give serves one run only.
+    """
+    try:
+        own = [type(step) for step in steps if not type(step).__module__.startswith(("dcmm_monai.", "monai."))]
+        files = sorted({file for kind in own for file in Path(inspect.getfile(kind)).parent.rglob("*.py")})
+        return pickle.dumps(steps) + b"".join(file.read_bytes() for file in files)
+    except (AttributeError, OSError, TypeError, pickle.PicklingError):
+        return uuid.uuid4().bytes
 
 
-def _read(entry: Path, kind: type[Layout]) -> dict[str, Any]:
-    with safe_open(entry, "numpy") as file:
-        stored = file.keys()
-        arrays = {field.name: file.get_tensor(field.name) if field.name in stored else None for field in fields(kind)}
-        return arrays | {"facts": json.loads(file.metadata()["facts"])}
+def name_for(*parts: bytes) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
+
+
+def _write(entry: Path, samples: Samples) -> None:
+    facts = np.frombuffer(json.dumps(samples.facts).encode(), np.uint8)
+    content = save({key: value.copy() for key, value in (vars(samples) | {"facts": facts}).items() if value is not None})
+    with atomic(entry) as draft:
+        draft.write_bytes(content + zlib.crc32(content).to_bytes(4))
+
+
+def _read(entry: Path) -> Samples | None:
+    with suppress(FileNotFoundError):
+        content = entry.read_bytes()
+        if len(content) > 4 and zlib.crc32(memoryview(content)[:-4]).to_bytes(4) == content[-4:]:
+            arrays: dict[str, Any] = {"thumbnail": None, "masks": None} | load(content[:-4])
+            return Samples(**arrays | {"facts": json.loads(arrays["facts"].tobytes())})
+    return None
 
 
 def _stamps(case: Case) -> list[tuple[str, int, int, int]]:
@@ -92,7 +115,3 @@ def _data_beside(header: Path) -> list[Path]:
     """Some formats keep their voxels in a second file."""
     suffixes = (".raw", ".zraw", ".raw.gz", ".img", ".img.gz") if header.suffix in (".mhd", ".nhdr", ".hdr") else ()
     return [header.with_suffix(suffix) for suffix in suffixes]
-
-
-def _hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]

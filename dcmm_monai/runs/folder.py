@@ -11,16 +11,21 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from filelock import FileLock, Timeout
 
 from dcmm_monai.errors import UserError, first_line
 from dcmm_monai.files import atomic, is_litter, read_json, write_json
+from dcmm_monai.migration import calibrations_in
 from dcmm_monai.runs.settings import RUNS
 from dcmm_monai.runs.shipped import SHIPPED
+from dcmm_monai.task import Calibration, Task
 
-FORMAT_VERSION = 1
-MODEL = Path("models", "model.pt")
+FORMAT_VERSION = 2
+MODEL, SHAREABLE_MODEL = Path("models", "model.pt"), Path("models", "model.safetensors")
+CALIBRATION = Path("models", "calibration.json")
+Calibrations = dict[str, dict[str, Calibration]]  # for "heads" and "prototypes", each label's
 
 
 def new_folder_name(name: str) -> Path:
@@ -114,6 +119,8 @@ def save_tensors(path: Path, content: dict[str, Any]) -> None:
 
 def load_tensors(path: Path) -> dict[str, Any]:
     try:
+        if path.suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
         return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:
         raise UserError(f"{path}: damaged, or holds more than weights ({first_line(error)})") from error
@@ -157,9 +164,26 @@ def check_one_model(folder: Path) -> dict[str, Any]:
 
 
 def load_weights(folder: Path) -> dict[str, torch.Tensor]:
-    metadata, model = check_one_model(folder), folder / MODEL
+    metadata = check_one_model(folder)
+    model = folder / (SHAREABLE_MODEL if metadata.get("shareable") else MODEL)
     if not model.is_file():
         raise UserError(f"{model}: missing")
     if sha256(model) != metadata.get("model_sha256"):
         raise UserError(f"{model}: damaged, or from another run (its SHA-256 is not the one in configs/metadata.json)")
     return load_tensors(model)
+
+
+def load_calibrations(folder: Path, weights: dict[str, torch.Tensor], task: Task) -> Calibrations:
+    if not (path := folder / CALIBRATION).exists() and (stored := calibrations_in(weights, folder, task)):
+        return stored
+    try:
+        return {
+            inference: {label.name: Calibration(**own[label.name]) for label in task.labels}
+            for inference, own in read_json(path).items()
+        }
+    except (AttributeError, KeyError, TypeError) as error:
+        raise UserError(f"{path}: damaged, or not for the labels of configs/task.json ({error})") from error
+
+
+def save_calibrations(folder: Path, calibrations: Calibrations) -> None:
+    write_json(folder / CALIBRATION, {key: {name: vars(x) for name, x in own.items()} for key, own in calibrations.items()})

@@ -70,6 +70,7 @@ class CropNoduled(Transform):
                 channels = np.stack([images, np.full_like(images, side)] if self.size_channel else [images], axis=1)
                 for index in group:
                     sample = {"image": torch.from_numpy(channels[index - group[0]]), "to_source": to_source.copy()}
+                    sample |= {"size_channel": self.size_channel, "source_shape": volume.shape[1:]}
                     if marking.drawn:
                         sample["mask"] = torch.from_numpy(masks[None, index - group[0]].clip(0, 1))
                     weight = marking.shares.get(index, 0.0)

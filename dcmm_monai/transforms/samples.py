@@ -10,14 +10,14 @@ import numpy as np
 from tqdm import tqdm
 
 from dcmm_monai.cohorts.cohort import Case
-from dcmm_monai.errors import Problems, UserError, user_error_behind
+from dcmm_monai.errors import Problems, UserError
 from dcmm_monai.task import Task
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Layout:
+class SampleInfo:
     """All about a case's S samples except their pixels.
 
     Attributes:
@@ -25,6 +25,7 @@ class Layout:
         outlined: (S,), whether the sample's mask is known.
         regions, slices: (S,), which of the case's regions and of the volume's slices it shows; −1 for a picture.
         to_source: (S, 2, 3), from a sample's (row, column, 1) to those of its source picture or slice.
+        source_shapes: (S, 2), the rows and columns of that picture or slice.
         thumbnail: the source picture at 32 × 32, for finding copies.
     """
 
@@ -33,6 +34,7 @@ class Layout:
     regions: np.ndarray
     slices: np.ndarray
     to_source: np.ndarray
+    source_shapes: np.ndarray
     facts: dict[str, Any]
     thumbnail: np.ndarray | None
 
@@ -43,29 +45,33 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Samples(Layout):
-    """A `Layout` with float16 `images` (S, C, H, W) and, if any is known, uint8 `masks` (S, 1, H, W) in 0–255."""
+class Samples(SampleInfo):
+    """A `SampleInfo` with float16 `images` (S, C, H, W) and, if any is known, uint8 `masks` (S, 1, H, W) in 0–255.
+
+    `features` (S, tokens, D) are those of a frozen encoder, where they were cached.
+    """
 
     images: np.ndarray
     masks: np.ndarray | None
+    features: np.ndarray | None = None
 
-    def layout(self) -> Layout:
-        return Layout(**{field.name: getattr(self, field.name) for field in fields(Layout)})
+    def info(self) -> SampleInfo:
+        return SampleInfo(**{field.name: getattr(self, field.name) for field in fields(SampleInfo)})
 
     def take(self, rows: np.ndarray | list[int]) -> Self:
-        per_sample = ("weights", "outlined", "regions", "slices", "to_source", "images", "masks")
+        per_sample = ("weights", "outlined", "regions", "slices", "to_source", "source_shapes", "images", "masks", "features")
         return replace(self, **{name: value[rows] for name in per_sample if (value := getattr(self, name)) is not None})
 
 
-def prepare(case: Case, preprocessing: Callable[[dict[str, Any]], Any]) -> Samples:
-    """Run a bundle's `preprocessing`. Training and every kind of inference come through here."""
-    try:
-        result = preprocessing(case.inputs())
-    except RuntimeError as error:  # Compose wraps what a transform raises
-        if (cause := user_error_behind(error)) is None:
-            raise
-        raise cause from None
-    items = result if isinstance(result, list) else [result]
+def stacked(items: Sequence[dict[str, Any]]) -> Samples:
+    """What a bundle's `preprocessing` gave. Training and every kind of inference come through here."""
+    if not {"to_source", "facts"} <= items[0].keys():
+        raise UserError(
+            "preprocessing must begin with LoadPictured, LoadNoduled or LoadConnectomed. MONAI's own readers transpose "
+            "pictures and ignore how they are to be displayed."
+        )
+    if len(shapes := {tuple(item["image"].shape) for item in items}) > 1:
+        raise UserError(f"preprocessing gives its samples different shapes: {sorted(shapes)}")
     with np.errstate(over="ignore"):
         images = np.stack([np.asarray(item["image"]) for item in items]).astype(np.float16)
     if not np.isfinite(images).all():
@@ -83,14 +89,15 @@ def prepare(case: Case, preprocessing: Callable[[dict[str, Any]], Any]) -> Sampl
         slices=np.array([item.get("slice", -1) for item in items]),
         to_source=np.stack([item["to_source"] for item in items]),
         facts=items[0]["facts"] | {"shape": list(images.shape[1:]), "digest": digest},
+        source_shapes=np.array([tuple(item["source_shape"]) for item in items]),
         thumbnail=items[0].get("thumbnail"),
         images=images,
         masks=masks,
     )
 
 
-def check_modality(case: Case, layout: Layout, task: Task) -> None:
-    modality, wanted = layout.facts.get("modality"), task.intended_use.modalities
+def check_modality(case: Case, info: SampleInfo, task: Task) -> None:
+    modality, wanted = info.facts.get("modality"), task.intended_use.modalities
     if modality and wanted and modality not in wanted:
         source = case.image[0].parent if isinstance(case.image, tuple) else case.image
         raise UserError(f"{source}: its modality is {modality}, and this model is for {', '.join(wanted)}")

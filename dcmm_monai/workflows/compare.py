@@ -50,7 +50,7 @@ def read_scored(path: Path, task: Task) -> pd.DataFrame:
 
 
 def _question(task: Task) -> str:
-    target, finding = task.target, metrics.finding_of(task.target)
+    target, finding = task.target, task.target.question
     cutoff = "" if target.cutoff is None else f" above {target.cutoff:g}"
     return f"{target.name} ({', '.join(target.values)})" + (f" with the finding {finding}{cutoff}" if finding else "")
 

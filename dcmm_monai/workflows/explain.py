@@ -99,7 +99,7 @@ def _plain_vit(run: Path, predictor: Predictor) -> Predictor:
     if type(other.network) is not ViT:
         raise UserError(f"{run}: holds a {type(other.network).__name__}; give a run trained with --baseline vit")
     ours, theirs = (
-        (each.task.target.name, each.task.target.values, finding_of(each.task.target)) for each in (predictor, other)
+        (each.task.target.name, each.task.target.values, each.task.target.question) for each in (predictor, other)
     )
     if ours != theirs:
         raise UserError(f"{run}: predicts {theirs[0]} ({', '.join(theirs[1])}), not {ours[0]} ({', '.join(ours[1])})")
@@ -114,6 +114,6 @@ def _in_words(explanation: Explanation) -> list[str]:
     return [
         *(["DEMO: this model was trained on generated images. It is of no clinical use."] if explanation.demo else []),
         f"{target.label.caption}: {target.word} ({', '.join(figures)}). Research use only.",
-        *([f"But {finding_word(target.label)} reaches its threshold."] if explanation.finding_beside_answer else []),
+        *([f"But {target.label.question_word} reaches its threshold."] if explanation.finding_beside_answer else []),
         *(f"Flagged: {flag}." for flag in explanation.flags),
     ]

@@ -20,7 +20,7 @@ from dcmm_monai.task import Label, Task
 
 def read_against_reference(reader: Reader, path: Path, task: Task, config: dict[str, Any]) -> Cohort:
     """The cohort, with the two-class column `reference` as its target."""
-    if not finding_of(task.target):
+    if not task.target.question:
         raise UserError(
             f"--reference needs a model that answers a yes-or-no question, and {task.target.name} names none"
         )
@@ -38,7 +38,7 @@ def read_against_reference(reader: Reader, path: Path, task: Task, config: dict[
     if len(target.classes) != 2 or finding is None:
         raise UserError(
             f"{path}: the column {column!r} must hold two classes, and --finding must name the one that the model's "
-            f"{finding_of(task.target)!r} stands for. It holds {', '.join(target.classes)}."
+            f"{task.target.question!r} stands for. It holds {', '.join(target.classes)}."
         )
     judged = replace(
         cohort.task,
@@ -58,7 +58,7 @@ def against_reference(
 ) -> tuple[Predictions, Baselines]:
     """The model's probability of its finding, as that of the reference's finding."""
     own, target = predictions.cases, cohort.task.target
-    chance = own[trained.target.probability_column(finding_of(trained.target))].to_numpy()
+    chance = own[trained.target.probability_column(trained.target.question)].to_numpy()
     probabilities = np.stack([chance if value == target.finding else 1 - chance for value in target.classes], 1)
     table = label_table(cohort.task, cohort.cases, [Estimate(None, probabilities)], mean_threshold(members))
     table = table.join(own[own.columns.difference(table.columns, sort=False)].dropna(axis=1, how="all"))
