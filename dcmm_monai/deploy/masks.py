@@ -13,7 +13,7 @@ from dcmm_monai.errors import UserError
 from dcmm_monai.images.itk_volume import read_itk_header
 from dcmm_monai.images.outlines import APART_MM, Outline, box_distances
 from dcmm_monai.images.series import group_series
-from dcmm_monai.images.volume import Layout, Volume
+from dcmm_monai.images.volume import AxisOrder, Volume
 
 MAX_PIECES = 1000
 
@@ -26,7 +26,7 @@ class Grid:
 
     def __init__(self, volume: Volume) -> None:
         directions = _directions(volume)
-        self.volume, self.layout = volume, Layout.of(directions[::-1])
+        self.volume, self.layout = volume, AxisOrder.of(directions[::-1])
         self.left_handed = bool(np.linalg.det(directions) < 0)
         self.size = np.take(volume.shape, np.argsort(self.layout.order))[::-1]
 

@@ -10,8 +10,8 @@ from pydicom.pixels import apply_color_lut, apply_modality_lut, get_decoder, pix
 from scipy.special import expit
 
 from dcmm_monai.errors import UserError
-from dcmm_monai.images.facts import dicom_facts
 from dcmm_monai.images.limits import check_size
+from dcmm_monai.images.metadata import dicom_facts
 from dcmm_monai.images.pixels import Picture, bands, to_unit_range, valid_spacing
 
 _SPACING_TAGS = ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing", "PixelAspectRatio")

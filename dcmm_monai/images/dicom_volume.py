@@ -9,10 +9,10 @@ import pydicom
 
 from dcmm_monai.errors import UserError
 from dcmm_monai.images.dicom_picture import decode_pixels
-from dcmm_monai.images.facts import FACT_TAGS, dicom_facts
 from dcmm_monai.images.limits import check_size
+from dcmm_monai.images.metadata import FACT_TAGS, dicom_facts
 from dcmm_monai.images.series import Instance, Series
-from dcmm_monai.images.volume import Layout, Volume, volume_of_array
+from dcmm_monai.images.volume import AxisOrder, Volume, volume_of_array
 
 
 def read_dicom_volume(source: Path, found: Sequence[Series]) -> Volume:
@@ -62,7 +62,7 @@ def _stack(source: Path, series: Series) -> Volume:
     origins, files = np.array([s.position for s in slices]), tuple(s.path for s in slices)
     gaps = np.diff(origins @ normal)
     thickness = first.thickness if first.thickness > 0 else float(np.median(gaps)) if gaps.size else 1.0
-    layout = Layout.of(np.vstack([normal, steps]))
+    layout = AxisOrder.of(np.vstack([normal, steps]))
     if layout.order[0] != 0:
         if gaps.size and np.ptp(gaps) > 0.1 * gaps.min():
             raise UserError(f"{source}: this coronal or sagittal series has missing or unevenly spaced slices")

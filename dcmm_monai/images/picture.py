@@ -9,7 +9,7 @@ import numpy as np
 
 from dcmm_monai.errors import UserError
 from dcmm_monai.images.dicom_picture import read_dicom, read_header
-from dcmm_monai.images.facts import identifier
+from dcmm_monai.images.metadata import identifier
 from dcmm_monai.images.nifti_picture import read_nifti
 from dcmm_monai.images.pixels import Picture
 from dcmm_monai.images.raster_picture import read_raster

@@ -15,7 +15,7 @@ from dcmm_monai.errors import UserError
 
 
 @dataclass(frozen=True)
-class Layout:
+class AxisOrder:
     """How a stored array turns into (slice, row, column) running to the head, the back and the patient's left.
 
     Attributes:
@@ -27,7 +27,7 @@ class Layout:
     flipped: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, steps: np.ndarray) -> "Layout":
+    def of(cls, steps: np.ndarray) -> "AxisOrder":
         """From the patient-space vector (LPS) of a step along each stored axis, (3, 3)."""
         towards = (steps / np.linalg.norm(steps, axis=1, keepdims=True))[:, ::-1]
         order = max(permutations(range(3)), key=lambda axes: sum(abs(towards[a, i]) for i, a in enumerate(axes)))
@@ -42,7 +42,7 @@ class Layout:
 
 @dataclass(frozen=True, eq=False)
 class Volume:
-    """A CT in HU, indexed (slice, row, column) as in `Layout`. Points are DICOM patient coordinates (LPS) in mm.
+    """A CT in HU, indexed (slice, row, column) as in `AxisOrder`. Points are DICOM patient coordinates (LPS) in mm.
 
     Attributes:
         source: the file or folder, for messages.
@@ -62,7 +62,7 @@ class Volume:
     thickness: float
     decode: Callable[[list[int]], np.ndarray] = field(repr=False)
     files: tuple[Path, ...] = field(default=(), repr=False)
-    layout: Layout = Layout()
+    layout: AxisOrder = AxisOrder()
     facts: dict[str, Any] = field(default_factory=dict)
     dicom: tuple[Path, ...] = field(default=(), repr=False)
 
@@ -125,7 +125,7 @@ class Volume:
 
 def volume_of_array(source: Path, stored: np.ndarray, origin: np.ndarray, steps: np.ndarray) -> Volume:
     """`stored` in any order of axes, with its first voxel's place and the (3, 3) step along each axis."""
-    layout = Layout.of(steps)
+    layout = AxisOrder.of(steps)
     array, steps = layout.from_stored(stored), steps[list(layout.order)]
     if 1 in array.shape[1:]:
         raise UserError(f"{source}: is a single coronal or sagittal slice; axial slices are needed")

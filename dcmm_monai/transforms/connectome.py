@@ -7,8 +7,8 @@ import torch
 from monai.transforms import Transform
 
 from dcmm_monai.errors import UserError
-from dcmm_monai.images.facts import fingerprint
 from dcmm_monai.images.matrix import load_matrix
+from dcmm_monai.images.metadata import fingerprint
 from dcmm_monai.transforms.geometry import Sample, cut, height_and_width
 from dcmm_monai.transforms.picture import single_file
 

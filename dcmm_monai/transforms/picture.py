@@ -7,8 +7,8 @@ import torch
 from monai.transforms import Transform
 
 from dcmm_monai.errors import UserError
-from dcmm_monai.images.facts import fingerprint
 from dcmm_monai.images.masks import load_mask
+from dcmm_monai.images.metadata import fingerprint
 from dcmm_monai.images.picture import load_picture
 from dcmm_monai.images.pixels import thumbnail, to_bytes, to_grey, to_image
 from dcmm_monai.transforms.geometry import Sample

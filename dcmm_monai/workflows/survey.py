@@ -8,8 +8,8 @@ from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.cohorts.image_table import named_path
 from dcmm_monai.errors import Problems, UserError
 from dcmm_monai.images.dicom_picture import read_header
-from dcmm_monai.images.facts import dicom_facts
 from dcmm_monai.images.matrix import MATRIX_SUFFIXES
+from dcmm_monai.images.metadata import dicom_facts
 from dcmm_monai.images.picture import load_picture, picture_format, reading
 from dcmm_monai.images.volume_files import open_volume
 from dcmm_monai.runs.kinds import Kind

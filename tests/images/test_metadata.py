@@ -1,7 +1,7 @@
 import pytest
 from pydicom import Dataset
 
-from dcmm_monai.images.facts import FACT_TAGS, dicom_facts
+from dcmm_monai.images.metadata import FACT_TAGS, dicom_facts
 
 pytestmark = pytest.mark.filterwarnings("ignore:Invalid value")
 
