@@ -1,25 +1,59 @@
-"""A few attributes from each of very many DICOM files."""
+"""Reading DICOM headers: a few attributes from each of very many files, numbers, and the attributes of frames."""
 
 import io
+import math
 from contextlib import suppress
 from typing import BinaryIO
 
-from pydicom import uid
+from pydicom import Dataset, uid
 from pydicom.datadict import keyword_dict
 from pydicom.filereader import data_element_generator, read_partial
+from pydicom.multival import MultiValue
 
 _KEYWORDS = {
     keyword_dict[keyword]: keyword
     for keyword in (
         *("MediaStorageSOPClassUID", "TransferSyntaxUID", "ImageType", "Modality", "SliceThickness"),
         *("StudyInstanceUID", "SeriesInstanceUID", "InstanceNumber", "ImagePositionPatient", "ImageOrientationPatient"),
-        *("NumberOfFrames", "Rows", "Columns", "PixelSpacing", "BitsAllocated"),
+        *("NumberOfFrames", "Rows", "Columns", "PixelSpacing", "AcquisitionNumber", "BitsAllocated"),
     )
 }
 _TAGS, _LAST_TAG = list(_KEYWORDS), max(_KEYWORDS)
 _BINARY = ("Rows", "Columns", "BitsAllocated")
 _USUAL_LENGTH = 2**14
 _UNUSUAL_SYNTAXES = (uid.ExplicitVRBigEndian, uid.DeflatedExplicitVRLittleEndian)
+_FRAME_GROUPS = (
+    *("PixelMeasuresSequence", "PlaneOrientationSequence", "PlanePositionSequence", "FrameContentSequence"),
+    *("PixelValueTransformationSequence", "FrameVOILUTSequence", "SegmentIdentificationSequence"),
+    *("CTImageFrameTypeSequence", "UnassignedSharedConvertedAttributesSequence"),
+    "UnassignedPerFrameConvertedAttributesSequence",
+)
+
+
+def parse_numbers(text: str) -> tuple[float, ...]:
+    """The numbers of a decimal string, which some programs write with decimal commas. () unless all are finite."""
+    found = tuple(float(part) for part in text.replace(",", ".").split("\\") if part.strip())
+    return found if math.isfinite(sum(found)) else ()
+
+
+def numbers(header: Dataset, keyword: str) -> tuple[float, ...]:
+    """The values of a decimal or integer string; () where there are none."""
+    value = getattr(header.get_item(keyword), "value", None)
+    if isinstance(value, bytes):
+        return parse_numbers(_text(value))
+    parts = value if isinstance(value, MultiValue) else [value]
+    return parse_numbers("\\".join(str(part) for part in parts if part is not None))
+
+
+def frame_headers(header: Dataset) -> list[Dataset]:
+    """For each frame of an enhanced file, what its own and the shared functional groups say, as one flat header."""
+    frames = []
+    for own in header.get("PerFrameFunctionalGroupsSequence") or [Dataset()]:
+        frames.append(frame := Dataset())
+        for groups in (*(header.get("SharedFunctionalGroupsSequence") or ()), own):
+            for item in (item for name in _FRAME_GROUPS for item in (groups.get(name) or ())[:1]):
+                frame.update({tag: item.get_item(tag) for tag in item.keys() if not tag.is_private})  # noqa: SIM118
+    return frames
 
 
 def header_texts(file: BinaryIO) -> dict[str, str]:

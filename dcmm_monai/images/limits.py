@@ -15,8 +15,8 @@ def check_size(source: Path | str, sizes: Sequence[int]) -> None:
     """Refuse a picture (two sizes) or a volume (more) that is empty or past its limit."""
     limit, unit = (MAX_PIXELS, "pixels") if len(sizes) <= 2 else (MAX_VOXELS, "voxels")
     count = math.prod(int(size) for size in sizes)
-    shape = " × ".join(f"{size:,}" for size in sizes)
+    shape, where = " × ".join(f"{size:,}" for size in sizes), f"{source}: " if source else ""
     if count > limit:
-        raise UserError(f"{source}: {shape} {unit} is more than the limit of {limit:,}")
+        raise UserError(f"{where}{shape} {unit} is more than the limit of {limit:,}")
     if count <= 0:
-        raise UserError(f"{source}: the image is empty ({shape} {unit})")
+        raise UserError(f"{where}the image is empty ({shape} {unit})")

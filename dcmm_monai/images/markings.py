@@ -64,7 +64,7 @@ def locate(region: Region, volume: Volume) -> Marking:
     if isinstance(region, Sphere):
         return _measured(region, volume)
     if isinstance(region, MaskFile):
-        outline = read_mask(region.path, volume)
+        outline = read_mask(region.path, volume, region.segment)
         _check_no_gap(volume, *volume.heights[[outline.start[0], outline.start[0] + len(outline.mask) - 1]])
     elif isinstance(region, Contours):
         outline = draw_contours(region, volume)
@@ -75,6 +75,8 @@ def locate(region: Region, volume: Volume) -> Marking:
 
 
 def _measured(sphere: Sphere, volume: Volume) -> Marking:
+    if sphere.diameter is None:
+        raise UserError(f"{volume.source}: the nodule's centre is given without a diameter")
     if not 0 < sphere.diameter <= MAX_DIAMETER_MM:
         raise UserError(f"the diameter is {sphere.diameter:g} mm; it must be above 0 and at most {MAX_DIAMETER_MM}")
     centre, last = volume.to_voxel(sphere.centre), np.array(volume.shape) - 1
@@ -107,4 +109,4 @@ def _shares(amounts: np.ndarray, first: int) -> dict[int, float]:
 
 def _check_no_gap(volume: Volume, low: float, high: float) -> None:
     """Slices that overlap can lose one and still leave no part of the body unscanned."""
-    volume.check_no_gap(low, high, tolerated_mm=1.1 * volume.thickness)
+    volume.check_no_gap(low, high, tolerated=1.1)

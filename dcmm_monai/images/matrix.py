@@ -1,6 +1,8 @@
-"""Connectivity matrices, as analysis packages and spreadsheets write them."""
+"""Connectivity matrices and regions' time series, as analysis packages and spreadsheets write them."""
 
 import csv
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise, product
@@ -13,9 +15,12 @@ import scipy.sparse
 from dcmm_monai.errors import UserError
 from dcmm_monai.images.limits import MAX_REGIONS
 from dcmm_monai.images.picture import reading
+from dcmm_monai.tables import as_number, is_missing, read_text
 
-MATRIX_SUFFIXES = (".csv", ".tsv", ".txt", ".npy", ".mat")
+MATRIX_SUFFIXES = (".csv", ".tsv", ".txt", ".1d", ".npy", ".mat")
 _MAX_TEXT_BYTES = 32 * MAX_REGIONS**2
+_FEWEST_TIMES, _MOST_TIMES = 20, 20_000
+_FEWEST_SERIES = 5  # columns; a list of edges or of coordinates has fewer
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,31 @@ def load_matrix(path: Path) -> Matrix:
         if path.suffix.casefold() not in MATRIX_SUFFIXES:
             raise UserError(f"is not a connectivity matrix ({', '.join(MATRIX_SUFFIXES)})")
         matrix = {".npy": _read_npy, ".mat": _read_mat}.get(path.suffix.casefold(), _read_text)(path)
-        return Matrix(_complete(np.array(matrix.values, np.float64)), matrix.regions)
+        values, regions = np.array(matrix.values, np.float64), matrix.regions
+        if _is_afni(path) or len(values) > len(values.T):
+            values = _correlations(values)
+        return Matrix(_complete(values), regions[-len(values) :])
+
+
+def _is_afni(path: Path) -> bool:
+    """A .1D file holds time series whatever its shape: a short scan has fewer time points than regions."""
+    return path.suffix.casefold() == ".1d"
+
+
+def _correlations(series: np.ndarray) -> np.ndarray:
+    """Pearson's r (n, n) of (time points, n) series. A constant or empty region, outside the scan, has no connections."""
+    top = series[: len(series.T)]
+    if top.shape == top.T.shape and np.allclose(top, top.T, equal_nan=True):
+        raise UserError(f"holds a {len(top)} × {len(top)} matrix in {len(series)} rows, where time series are expected")
+    if (steps := np.diff(series[:, 0]))[0] > 0 and np.allclose(steps, steps[0], rtol=0.01):
+        series = series[:, 1:]  # The time itself.
+    series = np.where(np.isnan(series).all(0), 0, series)
+    if not np.isfinite(series).all():
+        time, region = np.argwhere(~np.isfinite(series))[0] + 1
+        raise UserError(f"time point {time} of region {region} is missing or infinite")
+    varying, values = np.ptp(series, axis=0) > 0, np.zeros((len(series.T),) * 2)
+    values[np.ix_(varying, varying)] = np.corrcoef(series[:, varying].T) if varying.any() else 0
+    return values
 
 
 def _complete(values: np.ndarray) -> np.ndarray:
@@ -49,11 +78,23 @@ def _complete(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _check_shape(shape: Sequence[int]) -> None:
-    if len(shape) != 2 or shape[0] != shape[1]:
-        raise UserError(f"the matrix is {' × '.join(map(str, shape))}, not square")
-    if shape[0] > MAX_REGIONS:
-        raise UserError(f"{shape[0]:,} regions is more than the limit of {MAX_REGIONS:,}")
+def _check_shape(shape: Sequence[int], afni: bool = False) -> None:
+    rows, columns = shape if len(shape) == 2 else (0, -1)
+    series = rows >= _FEWEST_TIMES and (afni or (columns >= _FEWEST_SERIES and rows > columns + 2))
+    if not series and (afni or rows != columns):
+        advice = (
+            f"Time series need a column for each region, and a row for each of at least {_FEWEST_TIMES} time points"
+        )
+        size = " × ".join(map(str, shape))
+        raise UserError(
+            f"has {size} values. {advice}"
+            if afni
+            else f"the matrix is {size}, not square. {advice}, more than there are regions"
+        )
+    if columns > MAX_REGIONS:
+        raise UserError(f"{columns:,} regions is more than the limit of {MAX_REGIONS:,}")
+    if rows > _MOST_TIMES:
+        raise UserError(f"{rows:,} time points is more than the limit of {_MOST_TIMES:,}")
 
 
 def _read_npy(path: Path) -> Matrix:
@@ -72,7 +113,7 @@ def _read_mat(path: Path) -> Matrix:
         raise UserError(f"holds {len(square)} matrices, where one is expected: {', '.join(square) or 'none found'}")
     [(name, shape)] = square.items()
     _check_shape(shape)
-    lists = [other for other, sides, kind in variables if kind == "cell" and sorted(sides) == [1, shape[0]]]
+    lists = [other for other, sides, kind in variables if kind == "cell" and sorted(sides) == [1, shape[1]]]
     content = scipy.io.loadmat(path, variable_names=[name, *lists], squeeze_me=True)
     values = content[name].toarray() if scipy.sparse.issparse(content[name]) else content[name]
     return Matrix(values, tuple(map(str, content[lists[0]])) if len(lists) == 1 else ())
@@ -83,10 +124,14 @@ def _read_text(path: Path) -> Matrix:
     top, side = rows[0], [row[0] for row in rows]
     corner = not top[0] and _counts_up(top[1:])  # pandas and R number the regions that have no names
     names: list[str] = []
-    if corner or _are_names(top[1:]) or (len(rows) == len(top) + 1 and _counts_up(top)):
+    if corner or _are_names(top[1:]) or (len(rows) > len(top) and _counts_up(top)):
         rows, side = rows[1:], side[1:]
         names = top[-len(rows) :]
-    if _are_names(side) or (len(rows[0]) == len(rows) + 1 and _counts_up(side)):
+    if _are_names(side) and (len(rows) > len(rows[0]) or _is_afni(path)):
+        raise UserError(
+            f"its {len(rows)} rows are named, and it is not square. Time series need a column for each region"
+        )
+    if corner or _are_names(side) or (len(rows[0]) == len(rows) + 1 and _counts_up(side)):
         rows = [row[1:] for row in rows]
         if _are_names(names) and names != side and sorted(names) == sorted(side):
             raise UserError("the rows and the columns list the regions in different orders")
@@ -94,7 +139,7 @@ def _read_text(path: Path) -> Matrix:
     for number, row in enumerate(rows, 1):
         if len(row) != len(rows[0]):
             raise UserError(f"row {number} of the matrix has {len(row)} values, but row 1 has {len(rows[0])}")
-    _check_shape((len(rows), len(rows[0])))
+    _check_shape((len(rows), len(rows[0])), _is_afni(path))
     values = [[_number(cell) for cell in row] for row in rows]
     for number, parsed in enumerate(values):
         if None in parsed:
@@ -106,13 +151,14 @@ def _cells(path: Path) -> list[list[str]]:
     """The table's cells, without titles, comments and empty margins."""
     if (size := path.stat().st_size) > _MAX_TEXT_BYTES:
         raise UserError(f"{size:,} bytes is more than a matrix at the limit of {MAX_REGIONS:,} regions takes")
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    lines = [line for line in text.splitlines() if line.strip(" ") and not line.startswith("#")]
+    lines = [
+        line for line in read_text(path).split("\n") if line.strip(" ") and not re.match(r"#(?!\S+[!?]|N/A)", line)
+    ]
     filled = [line for line in lines if line.strip(" \t;,")]
     if len(filled) < 2:
         raise UserError("holds no matrix")
-    if len(filled) > 2 * MAX_REGIONS:
-        raise UserError(f"{len(filled):,} rows is more than the limit of {MAX_REGIONS:,} regions")
+    if len(filled) > 2 * _MOST_TIMES:
+        raise UserError(f"{len(filled):,} rows is more than the limit of {_MOST_TIMES:,} time points")
     separator = next((mark for mark in "\t;," if mark in filled[-1]), " ")
     table = csv.reader(map(str.strip, lines) if separator == " " else lines, delimiter=separator, skipinitialspace=True)
     rows = [[cell.strip() for cell in row] for row in table]
@@ -136,10 +182,8 @@ def _is_bare_triangle(rows: list[list[str]]) -> bool:
 
 
 def _number(cell: str) -> float | None:
-    try:
-        return np.nan if cell in ("", "NA") else float(cell.replace(",", "."))
-    except ValueError:
-        return None
+    number = as_number(cell)
+    return None if math.isnan(number) and not is_missing(cell.lstrip("+-")) else number
 
 
 def _are_names(cells: Sequence[str]) -> bool:

@@ -1,21 +1,20 @@
 """A nodule's voxels, from a mask file or from LIDC's contours."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import pdist, squareform
 
 from dcmm_monai.errors import UserError
-from dcmm_monai.images.itk_volume import read_itk_volume
+from dcmm_monai.images.memory import Source
 from dcmm_monai.images.regions import Contours
+from dcmm_monai.images.segments import choose_segment, read_segments
 from dcmm_monai.images.volume import Volume
 
 MAX_DIAMETER_MM = 150
 SAME_SLICE_MM = 0.05
 APART_MM = 15  # pieces of one nodule's outline lie closer than this
-_FIT = (0.25, 0.1, 0.1)  # in voxels: how far a mask's corners may lie from its image's
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +54,33 @@ class Outline:
 
 def longest_diameter(mask: np.ndarray, spacing: ArrayLike) -> float:
     """The longest extent of `mask` (slices, rows, columns) in any one slice: edge to edge in mm, as by callipers."""
-    longest = 0.0
-    for plane in mask[mask.any(axis=(1, 2))]:
-        rows = np.flatnonzero(plane.any(axis=1))
-        ends = np.concatenate([plane[rows].argmax(axis=1), plane.shape[1] - 1 - plane[rows, ::-1].argmax(axis=1)])
-        longest = max(longest, pdist(np.stack([np.tile(rows, 2), ends], axis=1) * spacing).max())
+    longest = max((pdist(_rim(plane) * spacing).max() for plane in mask[mask.any(axis=(1, 2))]), default=0)
     return float(longest + np.mean(np.asarray(spacing)))
+
+
+def measure(outline: Outline, volume: Volume) -> dict[str, float]:
+    """`volume_mm3`; `long_axis_mm`, the longest diameter in a slice; `short_axis_mm`, the longest across it there."""
+    depths = np.diff(volume.slabs)[outline.start[0] :][: len(outline.mask)]
+    planes = outline.mask[outline.mask.any(axis=(1, 2))]
+    plane = max(planes, key=lambda plane: (round(longest_diameter(plane[None], volume.spacing), 6), plane.sum()))
+    rim, pixel = _rim(plane) * volume.spacing, float(volume.spacing.mean())
+    first, last = np.unravel_index(squareform(pdist(rim)).argmax(), (len(rim), len(rim)))
+    angle = np.arctan2(*(rim[last] - rim[first]))
+    points = np.argwhere(plane) * volume.spacing
+    along, across = points @ (np.sin(angle), np.cos(angle)), points @ (np.cos(angle), -np.sin(angle))
+    chords = (across[np.abs(along - at) <= pixel / 2] for at in np.unique(along.round(2)))
+    return {
+        "volume_mm3": float(outline.mask.sum(axis=(1, 2)) @ depths * volume.spacing.prod()),
+        "long_axis_mm": longest_diameter(plane[None], volume.spacing),
+        "short_axis_mm": float(max(map(np.ptp, chords)) + pixel),
+    }
+
+
+def _rim(plane: np.ndarray) -> np.ndarray:
+    """(n, 2), the first and the last pixel of each row."""
+    rows = np.flatnonzero(plane.any(axis=1))
+    ends = np.concatenate([plane[rows].argmax(axis=1), plane.shape[1] - 1 - plane[rows, ::-1].argmax(axis=1)])
+    return np.stack([np.tile(rows, 2), ends], axis=1)
 
 
 def box_distances(low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -68,34 +88,17 @@ def box_distances(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     return np.linalg.norm(np.maximum(np.maximum(low[:, None] - high, low - high[:, None]), 0), axis=-1)
 
 
-def read_mask(path: Path, volume: Volume) -> Outline:
-    """The mask may be stored in any orientation, but must have the same voxels in the patient as `volume`."""
-    mask = read_itk_volume(path)
-    if mask.shape != volume.shape:
-        sizes = [" × ".join(map(str, shape[::-1])) for shape in (mask.shape, volume.shape)]
-        raise UserError(f"{path}: the mask has {sizes[0]} voxels, but its image {volume.source} has {sizes[1]}")
-    corners = np.argwhere(np.ones((2, 2, 2))) * (np.array(mask.shape) - 1)
-    points = mask.to_patient(corners)
-    if (np.abs(volume.to_voxel(points) - corners) > _FIT).any():
-        distance = np.linalg.norm(points - volume.to_patient(corners), axis=1).max()
-        raise UserError(
-            f"{path}: the mask lies up to {distance:.1f} mm off its image {volume.source}"
-            " (their origins, spacings or directions differ)"
-        )
-    values = mask.decode(list(range(mask.shape[0])))
-    marked = values != 0
-    if not (labels := values[marked]).size:
-        raise UserError(f"{path}: the mask is empty")
-    if (low := labels.min()) != (high := labels.max()):
-        raise UserError(f"{path}: the mask holds values from {low:g} to {high:g}; give 0 and one other value")
-    taken = [np.flatnonzero(marked.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
-    for indices, step in zip(taken, (mask.thickness, *mask.spacing), strict=True):
-        if (apart := (np.diff(indices).max(initial=1) - 1) * step) > APART_MM:
-            raise UserError(f"{path}: the mask has pieces {apart:.0f} mm apart; give each nodule a mask of its own")
-        if (across := np.ptp(indices) * step) > MAX_DIAMETER_MM:
-            raise UserError(f"{path}: the mask is {across:.0f} mm across; a nodule may have {MAX_DIAMETER_MM} at most")
-    box = tuple(slice(indices[0], indices[-1] + 1) for indices in taken)
-    return Outline(np.array([indices[0] for indices in taken]), marked[box].copy())
+def read_mask(source: Source, volume: Volume, segment: str = "") -> Outline:
+    """One nodule, from a mask of any kind, orientation and extent."""
+    voxels = choose_segment(source, read_segments(source, volume), segment).voxels()
+    for column, step in zip(voxels.T, (volume.thickness, *volume.spacing), strict=True):
+        if (apart := (np.diff(np.unique(column)).max(initial=1) - 1) * step) > APART_MM:
+            raise UserError(f"{source}: the mask has pieces {apart:.0f} mm apart; give each nodule a mask of its own")
+        if (across := np.ptp(column) * step) > MAX_DIAMETER_MM:
+            raise UserError(
+                f"{source}: the mask is {across:.0f} mm across; a nodule may have {MAX_DIAMETER_MM} at most"
+            )
+    return Outline.of(voxels)
 
 
 def ring_points(text: str) -> np.ndarray:
@@ -127,9 +130,7 @@ def draw_contours(contours: Contours, volume: Volume) -> Outline:
     slice_z = volume.origins[:, 2]
     if missing := {z for z, _, _ in contours.rings if np.abs(slice_z - z).min() > SAME_SLICE_MM}:
         raise UserError(f"{volume.source}: slices are missing at the nodule, the first at z = {min(missing):g} mm")
-    voxels = fill_contours(contours, slice_z)[:, volume.layout.order]
-    for axis in volume.layout.flipped:
-        voxels[:, axis] = volume.shape[axis] - 1 - voxels[:, axis]
+    voxels = volume.layout.indices(fill_contours(contours, slice_z), volume.shape)
     if not len(voxels) or (voxels < 0).any() or (voxels >= volume.shape).any():
         raise UserError(f"{volume.source}: the outline is empty or lies outside the slices")
     return Outline.of(voxels)

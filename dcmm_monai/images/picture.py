@@ -1,43 +1,34 @@
 """One loader for 2-D images, which tells their format from their content."""
 
-import gzip
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from dcmm_monai.errors import UserError
+from dcmm_monai.images.array_picture import array_picture, itk_picture, read_nifti
+from dcmm_monai.images.decoding import medical_format, reading
 from dcmm_monai.images.dicom_picture import read_dicom, read_header
+from dcmm_monai.images.limits import check_size
+from dcmm_monai.images.memory import InMemory, Source
 from dcmm_monai.images.metadata import identifier
-from dcmm_monai.images.nifti_picture import read_nifti
 from dcmm_monai.images.pixels import Picture
-from dcmm_monai.images.raster_picture import read_raster
+from dcmm_monai.images.raster_picture import open_raster, pillow_picture, read_raster
 
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".nii", ".nii.gz", ".dcm", ".dicom")
-_SIGNATURES = (  # offset, bytes, format; DICOM comes first, as its preamble may be a TIFF header
-    (128, b"DICM", "DICOM"),
-    (0, b"\x89PNG", "PNG"),
-    (0, b"\xff\xd8\xff", "JPEG"),
-    (0, (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), "TIFF"),
-    (344, b"n+1\0", "NIfTI-1"),
-    (4, b"n+2\0", "NIfTI-2"),
-    (0, (b"\x08\0\0\0", b"\x08\0\x05\0", b"\x08\0\x08\0", b"\x02\0\0\0UL"), "DICOM"),  # without a preamble
+_SUFFIXES = (  # a file so named is meant as a picture, whatever it holds
+    *(".png", ".jpg", ".jpeg", ".jp2", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".avif", ".pgm", ".ppm"),
+    *(".nii", ".nii.gz", ".dcm", ".dicom"),
 )
 _COLOUR_SPREAD = 0.04  # between a pixel's channels; JPEG tints grey pictures by less
 _COLOUR_SHARE = 0.02  # of the pixels; coloured lettering on a radiograph covers less
 
 
-def load_picture(path: Path) -> Picture:
-    """A DICOM, NIfTI, PNG, JPEG or TIFF picture as a viewer shows it."""
-    with reading(path):
-        kind = picture_format(path)
-        if kind is None:
-            raise UserError("is not a DICOM, NIfTI, PNG, JPEG or TIFF image")
-        if kind == "DICOM":
-            picture = read_dicom(path)
-        else:
-            picture = read_nifti(path, kind) if kind.startswith("NIfTI") else read_raster(path, kind)
+def load_picture(source: Source) -> Picture:
+    """A picture as a viewer shows it: DICOM, NIfTI, whatever Pillow opens, or an image in memory."""
+    with reading(source):
+        picture = _in_memory(source.value) if isinstance(source, InMemory) else _in_file(source)
     pixels = picture.pixels
     if len(pixels) == 3 and (pixels[1:] == pixels[0]).all():
         pixels = pixels[:1]
@@ -45,13 +36,39 @@ def load_picture(path: Path) -> Picture:
     return Picture(np.ascontiguousarray(pixels), picture.spacing, {**picture.facts, "colour": bool(colour)})
 
 
-def picture_format(path: Path) -> str | None:
-    with path.open("rb") as file:
-        start = file.read(348)
-    if start.startswith(b"\x1f\x8b"):
-        with gzip.open(path) as unzipped:
-            start = unzipped.read(348)
-    return next((name for offset, marks, name in _SIGNATURES if start.startswith(marks, offset)), None)
+def _in_file(path: Path) -> Picture:
+    kind = medical_format(path)
+    return read_raster(path) if kind is None else read_dicom(path) if kind == "DICOM" else read_nifti(path)
+
+
+def _in_memory(value: Any) -> Picture:
+    if isinstance(value, np.ndarray):
+        return array_picture(value)
+    if isinstance(value, Image.Image):
+        # One that is not yet decoded is still its file, of which we read more than Pillow does.
+        if (
+            getattr(value, "tile", None)
+            and not value.tell()
+            and (file := Path(getattr(value, "filename", ""))).is_file()
+        ):
+            return read_raster(file)
+        check_size("", value.size)
+        return pillow_picture(value)
+    import SimpleITK as sitk
+
+    if isinstance(value, sitk.Image):
+        return itk_picture(value)
+    raise UserError(f"is a {type(value).__name__}, and not a NumPy array, a PIL image or a SimpleITK image")
+
+
+def picture_format(source: Source) -> str | None:
+    """DICOM, NIfTI-1, NIfTI-2, or Pillow's name for the format, such as JPEG."""
+    if isinstance(source, InMemory):
+        return getattr(source.value, "format", None)
+    if kind := medical_format(source):
+        return kind
+    with source.open("rb") as file:
+        return getattr(open_raster(file), "format", None)
 
 
 def is_picture(path: Path) -> bool:
@@ -73,24 +90,6 @@ def is_picture(path: Path) -> bool:
 def dicom_patient_id(path: Path) -> str | None:
     """The header's patient identifier; None for placeholders, other formats and unreadable files."""
     with suppress(UserError), reading(path):
-        if picture_format(path) == "DICOM":
+        if medical_format(path) == "DICOM":
             return identifier(read_header(path), "PatientID") or None
     return None
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Name the file in whatever goes wrong: on damaged files, decoders raise errors of every type."""
-    try:
-        yield
-    except UserError as error:
-        if str(error).startswith(str(path)):
-            raise
-        raise UserError(f"{path}: {error}") from None
-    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
-        raise UserError(f"{path}: cannot be opened ({error.strerror})") from error
-    except MemoryError:
-        raise
-    except Exception as error:
-        cause = " ".join(str(error).split())[:200]
-        raise UserError(f"{path}: cannot be decoded; it may be damaged or cut short ({cause})") from error

@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from dcmm_monai.errors import UserError
-
 THUMBNAIL_SIDE = 32
-_WHITES = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
 _BAND = 64  # rows that stay in the processor's cache
 
 
@@ -25,23 +22,6 @@ class Picture:
     pixels: np.ndarray
     spacing: tuple[float, float] = (1.0, 1.0)
     facts: dict[str, Any] = field(default_factory=dict)
-
-
-def to_unit_range(values: np.ndarray) -> np.ndarray:
-    """float32 in 0–1, for values that come without a window.
-
-    The values decide what is white, not the type that holds them: 12-bit data is the same in DICOM, in a 16-bit PNG
-    and as floats. Values that are neither in 0–1 nor grey levels of a usual depth are spread over their own range.
-    """
-    low, high = float(values.min()), float(values.max())
-    if not np.isfinite([low, high]).all():
-        raise UserError("some pixels are not numbers (NaN or infinite)")
-    floats = values.dtype.kind == "f"
-    if low >= 0 and high <= 1 and floats:
-        return values.astype(np.float32)
-    if low >= 0 and high <= _WHITES[-1] and (not floats or np.array_equal(values, values.round())):
-        return np.divide(values, next(white for white in _WHITES if white >= high), dtype=np.float32)
-    return ((values.astype(np.float64) - low) / (high - low or 1)).astype(np.float32)
 
 
 def to_grey(pixels: np.ndarray) -> np.ndarray:

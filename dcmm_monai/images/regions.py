@@ -1,22 +1,27 @@
 """The ways in which a lesion can be marked on an image."""
 
 from dataclasses import dataclass
-from pathlib import Path
+
+from dcmm_monai.images.memory import Source
 
 
 @dataclass(frozen=True)
 class MaskFile:
-    """A mask that lies on the image's grid."""
+    """A mask, and the name or number of its `segment` where it has several."""
 
-    path: Path
+    path: Source
+    segment: str = ""
 
 
 @dataclass(frozen=True)
 class Sphere:
-    """A nodule as a radiologist measures it: a centre in DICOM patient coordinates (LPS) and a diameter, in mm."""
+    """A nodule as a radiologist measures it: a centre in DICOM patient coordinates (LPS) and a diameter, in mm.
+
+    A point mark has no diameter.
+    """
 
     centre: tuple[float, float, float]
-    diameter: float
+    diameter: float | None = None
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,10 @@ from numpy.typing import ArrayLike
 
 from dcmm_monai.errors import UserError
 
+AIR_HU = -1024
+_BELOW_ANY_TISSUE_HU = -1500
+_MANY_PIXELS = 8
+
 
 @dataclass(frozen=True)
 class AxisOrder:
@@ -39,6 +43,11 @@ class AxisOrder:
     def to_stored(self, array: np.ndarray) -> np.ndarray:
         return np.flip(array, self.flipped).transpose(np.argsort(self.order))
 
+    def indices(self, stored: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+        """(..., 3) indices into the stored array as (slice, row, column) of a volume of this shape."""
+        voxels = np.asarray(stored)[..., self.order]
+        return np.where(np.isin(range(3), self.flipped), np.array(shape) - 1 - voxels, voxels)
+
 
 @dataclass(frozen=True, eq=False)
 class Volume:
@@ -48,11 +57,13 @@ class Volume:
         source: the file or folder, for messages.
         origins: (slices, 3), each slice's first pixel. Slices may be unevenly spaced.
         steps: (2, 3), the vectors from one row, and from one column, to the next.
-        thickness: of a slice, in mm.
+        thickness: of a usual slice, in mm.
         decode: gives the slices with these indices.
         files: each slice's own DICOM file; empty where slices have none.
-        layout: `layout.to_stored` turns slices into the rows and columns of `files`.
+        layout: `layout.to_stored` turns slices into the rows and columns of `files`, or into the stored array.
         dicom: the DICOM files that it was read from, whether or not they are its slices.
+        numbers: what DICOM viewers call each stored slice: its Instance Number, or its frame's number.
+        thicknesses: (slices,), where they differ.
     """
 
     source: Path
@@ -65,10 +76,16 @@ class Volume:
     layout: AxisOrder = AxisOrder()
     facts: dict[str, Any] = field(default_factory=dict)
     dicom: tuple[Path, ...] = field(default=(), repr=False)
+    numbers: tuple[int, ...] = field(default=(), repr=False)
+    thicknesses: np.ndarray | None = field(default=None, repr=False)
 
     def read(self, slices: Iterable[int]) -> np.ndarray:
-        """Whole slices, as float32 (slices, rows, columns)."""
-        return self.decode(list(slices)).astype(np.float32, copy=False)
+        """Whole slices, as float32 (slices, rows, columns). What lies outside the scanner's field of view is air."""
+        values = self.decode(list(slices)).astype(np.float32, copy=False)
+        # Converters drop the header's padding value, but it remains one level far below air, in many pixels.
+        if (lowest := values.min(initial=0)) < _BELOW_ANY_TISSUE_HU and (values == lowest).sum() >= _MANY_PIXELS:
+            return np.where(values == lowest, np.float32(AIR_HU), values)
+        return values
 
     @cached_property
     def spacing(self) -> np.ndarray:
@@ -77,7 +94,7 @@ class Volume:
 
     @cached_property
     def normal(self) -> np.ndarray:
-        return np.cross(self.steps[1], self.steps[0]) / self.spacing.prod()
+        return np.cross(self.steps[1], self.steps[0]) / np.linalg.norm(np.cross(*self.steps))
 
     @cached_property
     def heights(self) -> np.ndarray:
@@ -104,17 +121,24 @@ class Volume:
         in_plane = (points - self._origin(index)) @ np.linalg.pinv(self.steps)
         return np.concatenate([np.expand_dims(index, -1), in_plane], axis=-1)
 
-    def check_no_gap(self, low: float = -np.inf, high: float = np.inf, tolerated_mm: float = 0) -> None:
-        """Refuse where slices are missing between two heights, or right next to them."""
+    def check_no_gap(self, low: float = -np.inf, high: float = np.inf, tolerated: float = 0) -> None:
+        """Refuse where slices are missing between two heights, or right next to them.
+
+        Args:
+            tolerated: a step of up to so many slice thicknesses is no gap.
+        """
         if not (steps := np.diff(self.heights)).size:
             return
-        usual = np.quantile(steps, 0.5, method="lower")
-        wide = steps > max(1.5 * usual, tolerated_mm)
+        each = np.full(self.shape[0], self.thickness) if self.thicknesses is None else self.thicknesses
+        thicker, usual = np.maximum(each[1:], each[:-1]), np.empty(len(steps))
+        for thickness in np.unique(thicker):
+            usual[thicker == thickness] = np.quantile(steps[thicker == thickness], 0.5, method="lower")
+        wide = steps > np.maximum(1.5 * usual, tolerated * thicker)
         if (gaps := np.flatnonzero(wide & (self.heights[1:] >= low) & (self.heights[:-1] <= high))).size:
             below, above = self.origins[gaps[0] : gaps[0] + 2, 2]
             raise UserError(
                 f"{self.source}: slices are missing{' at the nodule,' * math.isfinite(low)}"
-                f" between z = {below:g} and {above:g} mm (the others are {usual:g} mm apart)"
+                f" between z = {below:g} and {above:g} mm (the others are {usual[gaps[0]]:g} mm apart)"
             )
 
     def _origin(self, index: np.ndarray) -> np.ndarray:
@@ -133,4 +157,5 @@ def volume_of_array(source: Path, stored: np.ndarray, origin: np.ndarray, steps:
         origin = origin + steps[axis] * (array.shape[axis] - 1)
         steps[axis] *= -1
     origins = origin + np.outer(np.arange(len(array)), steps[0])
-    return Volume(source, array.shape, origins, steps[1:], float(np.linalg.norm(steps[0])), array.__getitem__)
+    thickness = abs(np.linalg.det(steps)) / np.linalg.norm(np.cross(*steps[1:]))  # less than the step, if tilted
+    return Volume(source, array.shape, origins, steps[1:], float(thickness), array.__getitem__, layout=layout)

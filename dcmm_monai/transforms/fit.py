@@ -6,6 +6,7 @@ import numpy as np
 from monai.transforms import Transform
 
 from dcmm_monai.errors import UserError
+from dcmm_monai.images.decoding import memory_errors
 from dcmm_monai.transforms.geometry import Sample, cut_centre, height_and_width, resize
 
 
@@ -29,18 +30,27 @@ class FitPictured(Transform):
         if self.mode == "crop":
             sample = cut_centre(sample, *_whole(shape * zooms / zooms.max()))
         size = _whole(self.size * (zooms.min() / zooms)) if self.mode == "pad" else self.size
-        sample = cut_centre(resize(sample, *size), *self.size)
+        with memory_errors():
+            sample = cut_centre(resize(sample, *size), *self.size)
         return {**sample, "image": sample["image"].contiguous()}
 
 
 class CentreCropPictured(Transform):
-    """Keeps the middle `spatial_size` pixels. A side that is shorter than that stays whole."""
+    """Keeps the middle `spatial_size` pixels, or the same share of a larger picture. A shorter side stays whole.
 
-    def __init__(self, spatial_size: int | Sequence[int]) -> None:
+    Args:
+        reference_side: the shorter side of the pictures for which `spatial_size` is meant, give or take a twentieth.
+            A `spatial_size` above it, or None, keeps that many pixels of every picture.
+    """
+
+    def __init__(self, spatial_size: int | Sequence[int], reference_side: int | None = 512) -> None:
         self.size = height_and_width(spatial_size)
+        self.reference_side = reference_side if reference_side and min(self.size) <= reference_side else np.inf
 
     def __call__(self, data: Sample) -> Sample:
-        return cut_centre(data, *_whole(np.minimum(self.size, data["image"].shape[1:])))
+        shape = data["image"].shape[1:]
+        zoom = min(shape) / self.reference_side
+        return cut_centre(data, *_whole(np.minimum(np.multiply(self.size, zoom if zoom > 1.05 else 1), shape)))
 
 
 def _whole(size: np.ndarray) -> tuple[int, int]:

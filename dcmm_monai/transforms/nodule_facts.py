@@ -28,10 +28,14 @@ def nodule_facts(volume: Volume, markings: Sequence[Marking], slices: np.ndarray
         flags.append("the values at the marked position are not plausible Hounsfield units")
     elif np.percentile(values, 75) < _AIR_HU:
         flags.append("the marked position lies in empty air or clear lung")
-    return {
-        "slice_thickness_mm": round(volume.thickness, 3),
-        **volume.facts,
-        "diameter_mm": round(float(np.mean([marking.diameter for marking in markings])), 3),
+    diameter = float(np.mean([marking.diameter for marking in markings]))
+    if volume.shape[0] == 1 and diameter > 2 * volume.thickness:
+        flags.append("the scan is a single slice, which shows only part of the nodule")
+    facts = {"slice_thickness_mm": round(volume.thickness, 3), **volume.facts}
+    if volume.thicknesses is not None:
+        facts["slice_thickness_mm"] = float(volume.thicknesses[voxels[:, 0] + first].max())
+    return facts | {
+        "diameter_mm": round(diameter, 3),
         "fingerprint": _fingerprint(slices, voxels, values),
         "flags": flags,
     }

@@ -8,6 +8,7 @@ from monai.transforms import Transform
 
 from dcmm_monai.errors import UserError
 from dcmm_monai.images.masks import load_mask
+from dcmm_monai.images.memory import InMemory
 from dcmm_monai.images.metadata import fingerprint
 from dcmm_monai.images.picture import load_picture
 from dcmm_monai.images.pixels import thumbnail, to_bytes, to_grey, to_image
@@ -23,8 +24,8 @@ class LoadPictured(Transform):
         self.channels = channels
 
     def __call__(self, data: Sample) -> Sample:
-        path = single_file(data["image"])
-        picture = load_picture(path)
+        source = data["image"] if isinstance(data["image"], InMemory) else single_file(data["image"])
+        picture = load_picture(source)
         grey, levels = to_grey(picture.pixels), to_bytes(picture.pixels)
         facts = {**picture.facts, "fingerprint": fingerprint(levels)}
         if levels.min() == levels.max():
@@ -36,7 +37,7 @@ class LoadPictured(Transform):
             "facts": facts,
             "thumbnail": thumbnail(to_image(levels)),
         }
-        if masks := [load_mask(region, path, grey.shape[1:]) for region in data.get("regions", ())]:
+        if masks := [load_mask(region, source, grey.shape[1:]) for region in data.get("regions", ())]:
             sample["mask"] = torch.from_numpy(np.mean(masks, axis=0, dtype=np.float32))[None]
         return sample
 

@@ -61,7 +61,7 @@ def test_enhanced_ct(tmp_path):
 def test_compressed_single_slices(shared_data, name):
     volume = open_volume(shared_data / "dicom-samples" / name)
     expected = sitk.GetArrayFromImage(sitk.ReadImage(shared_data / "dicom-samples" / "CT1_RLE", imageIO="GDCMImageIO"))
-    np.testing.assert_array_equal(volume.read([0]), expected)
+    np.testing.assert_array_equal(volume.read([0]), np.where(expected == -3024, -1024, expected))
     assert volume.facts["modality"] == "CT"
 
 

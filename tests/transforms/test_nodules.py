@@ -150,9 +150,8 @@ def test_every_faulty_marking_is_listed(tmp_path, ct):
     two[6, 20, [2, 47]], labels[6] = 1, MASK[6] * 2
     faults = {
         "is empty": MaskFile(write_nifti(tmp_path / "empty.nii", MASK * 0)),
-        "has 49 × 40 × 12 voxels": MaskFile(write_nifti(tmp_path / "narrow.nii", MASK[..., :-1])),
-        "3.0 mm off": MaskFile(write_nifti(tmp_path / "shifted.nii", MASK, shift=(3, 0, 0))),
-        "values from 1 to 2": MaskFile(write_nifti(tmp_path / "labels.nii", labels)),
+        "3.3 mm off": MaskFile(write_nifti(tmp_path / "shifted.nii", MASK, shift=(3.3, 0, 0))),
+        "has 2 segments": MaskFile(write_nifti(tmp_path / "labels.nii", labels)),
         "pieces 26 mm apart": MaskFile(write_nifti(tmp_path / "two.nii", two)),
         "no such file": MaskFile(tmp_path / "absent.nii"),
         "outside the scan": Sphere((-BALL.centre[0], -BALL.centre[1], BALL.centre[2]), 9),
