@@ -44,11 +44,13 @@ class Sampler:
     Args:
         draws_per_case: how often each case is drawn, so that all weigh the same. None: every sample once.
         even_share: the share of draws that take any of the case's slices, not one by the area of its outline.
+        teaching_share: the share of draws that take one of its rough or background crops, if it has any.
         min_samples, max_samples: an epoch is repeated up to, or cut off at, this many samples.
     """
 
     draws_per_case: int | None = 1
     even_share: float = 0.0
+    teaching_share: float = 0.0
     min_samples: int = 0
     max_samples: int | None = None
 
@@ -71,11 +73,15 @@ class Sampler:
             cases = np.searchsorted(starts, picks, "right") - 1
             return np.stack([cases, picks - starts[cases]], 1)
         # Each case's chances add up to 1, so its samples lie between its index and the next in the running sum.
-        chances = [
-            (1 - self.even_share) * w.astype(float) / w.sum(dtype=float) + self.even_share / len(w) for w in weights
-        ]
+        chances = [self._chances(own.astype(float)) for own in weights]
         samples = np.searchsorted(np.cumsum(np.concatenate(chances)), picks + random.random(count), "right")
         return np.stack([picks, np.clip(samples - starts[picks], 0, sizes[picks] - 1)], 1)
+
+    def _chances(self, weights: np.ndarray) -> np.ndarray:
+        """A sample that only teaches has the weight NaN."""
+        teaching, weights = np.isnan(weights), np.nan_to_num(weights)
+        own = (1 - self.even_share) * weights / weights.sum() + self.even_share * ~teaching / (~teaching).sum()
+        return (1 - self.teaching_share) * own + self.teaching_share * teaching / teaching.sum() if teaching.any() else own
 
 
 class SampleDataset(Dataset):
@@ -94,7 +100,9 @@ class SampleDataset(Dataset):
         self.cases = self.cohort.part("train")
         self.truth = truth_of(self.cases, self.cohort.task)
         infos = [self.cache.infos[case.case_id] for case in self.cases]
-        self.weights = [np.ones(1) if self.cache.input.together else info.weights for info in infos]
+        self.weights = [np.where((info.weights == 0) & (info.regions < 0), np.nan, info.weights) for info in infos]
+        if self.cache.input.together:
+            self.weights = [np.ones(1)] * len(infos)
         self.starts = np.cumsum([0, *map(len, self.weights)])
         self.with_masks = any(info.outlined.any() for info in infos)
         steps = [*self.cache.preprocessing.random, *(augmentation or ())]
@@ -117,7 +125,7 @@ class SampleDataset(Dataset):
         case = int(np.searchsorted(self.starts, index, "right")) - 1
         samples, row = self.samples(self.cases[case], view), index - self.starts[case]
         rows = slice(None) if self.cache.input.together else row
-        item = {"image": samples.images[rows], "outlined": samples.outlined[rows]}
+        item = {"image": samples.images[rows], "outlined": samples.outlined[rows], "present": samples.present[rows]}
         if self.with_masks:
             item["mask"] = np.zeros_like(samples.images[:, :1], np.uint8)[rows] if samples.masks is None else samples.masks[rows]
         if samples.features is not None:

@@ -14,6 +14,7 @@ from dcmm_monai.engines.scoring import Item, Scored, Scorer
 from dcmm_monai.engines.tables import Predictions, case_columns, dice_columns, label_table
 from dcmm_monai.errors import UserError
 from dcmm_monai.inputs import input_for
+from dcmm_monai.inputs.base import Sighting
 from dcmm_monai.inputs.flags import INSISTED, NO_RESULT, input_flags, objection_to
 from dcmm_monai.networks import MASK, PROTOTYPES, Network
 from dcmm_monai.runs.bundle import Bundle
@@ -30,6 +31,8 @@ class Predictor(Scorer):
     ) -> None:
         self.bundle, self.demo, self.calibrations = bundle, demo, calibrations
         self.preprocessing, self.by_prototypes = bundle.preprocessing, network.prototype_inference
+        # A decoder that missed real nodules in validation says nothing by missing one.
+        self.finds_lesions = getattr(network, "decoder", None) is not None and bundle.metadata.get("finds_lesions", True)
         parts = map(bundle.build, ("inferer", "postprocessing"))
         super().__init__(
             network.to(hardware.device).eval(), task, input_for(self.preprocessing, task), *parts, hardware.exact()  # type: ignore[call-arg]
@@ -66,12 +69,16 @@ class Predictor(Scorer):
         return self.by_prototypes if by_prototypes is None else by_prototypes
 
     def prepare(self, case: Case) -> Samples:
-        samples = self.input.examine(case, self.preprocessing, lambda own: self.sighting(self.analyse(own.images, [MASK])))
+        def look(samples: Samples) -> Sighting:
+            return self.sighting(self.analyse(samples.images, [MASK]))
+
+        samples = self.input.examine(case, self.preprocessing, look if self.finds_lesions else None)
         self.input.check(case, samples, self.task)
         return samples
 
     def score(self, items: Iterable[Item], wanted: Any = ()) -> list[Scored]:
-        return super().score(items, {*wanted, *[PROTOTYPES] * self.by_prototypes})
+        scored = super().score(items, {*wanted, *[PROTOTYPES] * self.by_prototypes})
+        return scored if self.finds_lesions else [replace(item, objection="") for item in scored]
 
     def raw_scores(self, scored: Sequence[Scored], by_prototypes: bool | None = None) -> np.ndarray:
         """(cases, sum of widths)."""

@@ -47,7 +47,7 @@ class Push:
                 (case, sample)
                 for case, weights in enumerate(dataset.weights)
                 if (rated[case] >= 0).any()
-                for sample in (np.flatnonzero(weights) if self.all_slices else [weights.argmax()])
+                for sample in (np.flatnonzero(weights > 0) if self.all_slices else [np.nanargmax(weights)])
             ]
         )
         values = rated[candidates[:, 0]]

@@ -59,7 +59,7 @@ class Step(nn.Module):
         if "case" in batch:  # as `SeveralPictures.weights`
             own = batch["case"] == torch.arange(len(truth.scores), device=pooled.device)[:, None]
             pooled = (pooled[:, -1].masked_fill(~own, -torch.inf).softmax(1)[..., None] * pooled).sum(1)
-        self.network.learn(output, pooled, truth, batch["outlined"])
+        self.network.learn(output, pooled, truth, batch["present"])
         return self.loss(output, truth, masks, batch["outlined"])
 
 

@@ -1,20 +1,21 @@
 """What a DCMM's communities are over many images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.stats import entropy
 
 from dcmm_monai.engines.predictor import Predictor
-from dcmm_monai.explain.views import View, input_view
+from dcmm_monai.inputs.views import View
+from dcmm_monai.networks import ATTENTION
 from dcmm_monai.transforms.samples import Samples
 
 _EXAMPLES, _SIDE = 8, 256
 
 
 @dataclass(frozen=True)
-class CommunitySurvey:
+class CommunityAtlas:
     """One head's communities on `images` images.
 
     Attributes:
@@ -33,10 +34,11 @@ class CommunitySurvey:
     examples: list[tuple[View, np.ndarray]]
 
 
-def survey_communities(predictor: Predictor, cases: Sequence[Samples]) -> CommunitySurvey | None:
+def map_communities(predictor: Predictor, cases: Sequence[Samples]) -> CommunityAtlas | None:
     """Every head has communities of its own. This takes the head whose communities tell most about a patch's place."""
-    images, facts = np.stack([samples.images[samples.key] for samples in cases]), cases[0].facts
-    output = predictor.analyse(images, maps=True)
+    cases = [samples.take([samples.key]) for samples in cases]
+    images = np.concatenate([samples.images for samples in cases])
+    output = predictor.analyse(images, [ATTENTION])
     if output.memberships is None or output.degrees is None:
         return None
     memberships, degrees = output.memberships.cpu().numpy(), output.degrees.cpu().numpy()
@@ -45,15 +47,15 @@ def survey_communities(predictor: Predictor, cases: Sequence[Samples]) -> Commun
     information = entropy(places.mean((1, 2)), axis=-1) - entropy(places, axis=-1).mean((1, 2))
     head = int(information.argmax())
     own = strongest[:, head]
-    return CommunitySurvey(
+    return CommunityAtlas(
         head=head,
         heads=len(places),
         images=len(images),
-        average=input_view(images.mean(0, dtype=np.float32), facts, _SIDE),
+        average=predictor.input.own_view(replace(cases[0], images=images.mean(0, np.float32, keepdims=True)), 0).resized(_SIDE),
         places=places[head],
         degrees=(own * degrees[:, head, ..., None]).sum((0, 1, 2)) / own.sum((0, 1, 2)).clip(1),
         examples=[
-            (input_view(images[i], cases[i].facts, _SIDE), memberships[i, head])
+            (predictor.input.own_view(cases[i], 0).resized(_SIDE), memberships[i, head])
             for i in range(0, len(images), -(-len(images) // _EXAMPLES))
         ],
     )

@@ -1,68 +1,31 @@
-"""A nodule's place, size and outlines on its CT."""
+"""Pictures of a nodule on its CT."""
 
 import numpy as np
 
-from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.explain.drawing import MODEL_COLOUR, READER_COLOUR, with_outline
-from dcmm_monai.explain.explanation import Nodule
-from dcmm_monai.explain.views import LUNG_WINDOW, magnify, windowed
-from dcmm_monai.images.outlines import Outline, longest_diameter
-from dcmm_monai.images.regions import Sphere
-from dcmm_monai.images.volume import Volume
-from dcmm_monai.images.volume_files import open_volume
-from dcmm_monai.images.windows import paste_masks
-from dcmm_monai.transforms.samples import Samples
+from dcmm_monai.explain.lesions import Lesion
+from dcmm_monai.inputs.views import LUNG_WINDOW, magnify, windowed
+from dcmm_monai.images.outlines import Outline
+from dcmm_monai.inputs.views import LUNG_WINDOW, magnify, windowed
 
 _CONTEXT_MM = 50
 
 
-def locate_nodule(case: Case, samples: Samples, masks: np.ndarray | None) -> Nodule:
-    """`masks` (S, 1, H, W) are the decoder's probabilities. Of several readers' markings, the key sample's is shown."""
-    volume, key, side = open_volume(case.image), samples.key, samples.images.shape[-1]
-    own = samples.regions == samples.regions[key]
-    counted = own & (samples.weights > 0)
-    region, slices = case.regions[samples.regions[key]], samples.slices[counted]
-    if isinstance(region, Sphere):
-        centre = region.centre
-    else:
-        middle = (samples.to_source[counted] @ ((side - 1) / 2, (side - 1) / 2, 1)).mean(0)
-        centre = tuple(volume.to_patient([(slices.min() + slices.max()) / 2, *middle]).tolist())
-    outline = None if masks is None else pasted(volume, samples, masks, own)
-    drawn = samples.masks is not None and samples.outlined[key]
-    return Nodule(
-        volume=volume,
-        centre=centre,
-        marked_diameter_mm=samples.facts["diameter_mm"],
-        outline=outline,
-        measured_diameter_mm=longest_diameter(outline.mask, volume.spacing) if outline else None,
-        marked=pasted(volume, samples, np.asarray(samples.masks) / 255, counted) if drawn else None,
-        slices=tuple(slices.tolist()),
-        key_slice=int(samples.slices[key]),
-        window_mm=float(samples.to_source[key, 0, 0] * side * volume.spacing[0]),
-    )
-
-
-def pasted(volume: Volume, samples: Samples, masks: np.ndarray, rows: np.ndarray) -> Outline | None:
-    """The outline on the volume that the `masks` of these `rows` of `samples` add up to."""
-    places = zip(samples.slices[rows], samples.to_source[rows], samples.weights[rows], strict=True)
-    return paste_masks(volume, [{"slice": s, "to_source": t, "weight": w} for s, t, w in places], masks[rows])
-
-
-def context_mm(nodule: Nodule) -> float:
+def context_mm(nodule: Lesion) -> float:
     """The side of a view that shows the nodule's surroundings, as far as the scan has them."""
     scan = float(np.multiply(nodule.volume.shape[1:], nodule.volume.spacing).min())
     return max(nodule.window_mm, min(max(1.6 * nodule.window_mm, _CONTEXT_MM), scan))
 
 
 def plain_slice(
-    nodule: Nodule, index: int, side_mm: float, side: int, window: tuple[int, int] = LUNG_WINDOW
+    nodule: Lesion, index: int, side_mm: float, side: int, window: tuple[int, int] = LUNG_WINDOW
 ) -> np.ndarray:
     """(side, side, 3) uint8 of the volume's slice `index` around the nodule."""
     plane = windowed(nodule.volume.read([index])[0], window)
     return np.dstack([magnify(plane, *_square(nodule, side_mm), side)] * 3)
 
 
-def slice_picture(nodule: Nodule, index: int, side_mm: float, side: int) -> np.ndarray:
+def slice_picture(nodule: Lesion, index: int, side_mm: float, side: int) -> np.ndarray:
     """`plain_slice` with the user's and the model's marks."""
     volume, pixels = nodule.volume, plain_slice(nodule, index, side_mm, side)
 
@@ -80,7 +43,7 @@ def slice_picture(nodule: Nodule, index: int, side_mm: float, side: int) -> np.n
     return with_outline(pixels, inside(nodule.outline), MODEL_COLOUR) if nodule.outline else pixels
 
 
-def whole_slice(nodule: Nodule, side_mm: float, side: int) -> np.ndarray:
+def whole_slice(nodule: Lesion, side_mm: float, side: int) -> np.ndarray:
     """(side, side, 3) uint8 of all of the key slice, with a frame of `side_mm` around the nodule."""
     volume = nodule.volume
     extent = np.multiply(volume.shape[1:], volume.spacing).max() / volume.spacing
@@ -91,7 +54,7 @@ def whole_slice(nodule: Nodule, side_mm: float, side: int) -> np.ndarray:
     return with_outline(np.dstack([pixels] * 3), np.outer(*near), READER_COLOUR)
 
 
-def _square(nodule: Nodule, side_mm: float) -> tuple[np.ndarray, np.ndarray]:
+def _square(nodule: Lesion, side_mm: float) -> tuple[np.ndarray, np.ndarray]:
     """Its corner and extent, in pixels."""
     extent = side_mm / nodule.volume.spacing
     return nodule.volume.to_voxel(nodule.centre)[1:] + 0.5 - extent / 2, extent

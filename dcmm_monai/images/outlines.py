@@ -58,9 +58,14 @@ def longest_diameter(mask: np.ndarray, spacing: ArrayLike) -> float:
     return float(longest + np.mean(np.asarray(spacing)))
 
 
+def outline_volume(outline: Outline, volume: Volume) -> float:
+    """In mm³."""
+    depths = np.diff(volume.slabs)[outline.start[0] :][: len(outline.mask)]
+    return float(outline.mask.sum(axis=(1, 2)) @ depths * volume.spacing.prod())
+
+
 def measure(outline: Outline, volume: Volume) -> dict[str, float]:
     """`volume_mm3`; `long_axis_mm`, the longest diameter in a slice; `short_axis_mm`, the longest across it there."""
-    depths = np.diff(volume.slabs)[outline.start[0] :][: len(outline.mask)]
     planes = outline.mask[outline.mask.any(axis=(1, 2))]
     plane = max(planes, key=lambda plane: (round(longest_diameter(plane[None], volume.spacing), 6), plane.sum()))
     rim, pixel = _rim(plane) * volume.spacing, float(volume.spacing.mean())
@@ -70,7 +75,7 @@ def measure(outline: Outline, volume: Volume) -> dict[str, float]:
     along, across = points @ (np.sin(angle), np.cos(angle)), points @ (np.cos(angle), -np.sin(angle))
     chords = (across[np.abs(along - at) <= pixel / 2] for at in np.unique(along.round(2)))
     return {
-        "volume_mm3": float(outline.mask.sum(axis=(1, 2)) @ depths * volume.spacing.prod()),
+        "volume_mm3": outline_volume(outline, volume),
         "long_axis_mm": longest_diameter(plane[None], volume.spacing),
         "short_axis_mm": float(max(map(np.ptp, chords)) + pixel),
     }

@@ -16,6 +16,7 @@ from dcmm_monai.transforms.samples import SampleInfo, Samples, stacked
 
 # The network's outline (S, 1, H, W) and its belief that each sample holds a lesion (S,), as far as it has them.
 Sighting = tuple[np.ndarray | None, np.ndarray | None]
+Look = Callable[[Samples], Sighting]
 
 
 class Input(ABC):
@@ -39,7 +40,7 @@ class Input(ABC):
     def prepare(self, case: Case, preprocessing: Preprocessing) -> Samples:
         return stacked(preprocessing(case.inputs()))
 
-    def examine(self, case: Case, preprocessing: Preprocessing, look: Callable[[Samples], Sighting]) -> Samples:
+    def examine(self, case: Case, preprocessing: Preprocessing, look: Look | None) -> Samples:
         """`prepare` for a prediction, in which a trained network can `look` for what the user did not say."""
         return self.prepare(case, preprocessing)
 

@@ -27,7 +27,8 @@ class AdditiveHierViT(RatingNetwork):
         other: whether one more term, read from the image, carries what the ratings leave. The curves learn without
             it, and it learns from what they leave. A task without attributes always has it.
         features: how many each attribute has. Similar cases are those nearest in them.
-        presence: whether a further score says if the crop holds what is rated at all.
+        presence_weight: that of the loss of a further score, which says if the crop holds a lesion at all.
+        curve_weight: that of `Curves.roughness` in the loss.
         orders, direction: see `Curves`. Training sets them from the task.
         cases, crop_size: how many training cases are remembered, and the longer side of their pictures. Training
             sets the first from the data.
@@ -48,7 +49,8 @@ class AdditiveHierViT(RatingNetwork):
         other: bool = False,
         features: int = 32,
         dropout: float = 0.0,
-        presence: bool = False,
+        presence_weight: float = 0.0,
+        curve_weight: float = 1e-3,
         orders: Sequence[Sequence[int]] = (),
         direction: Sequence[float] = (),
         cases: int = NEIGHBOURS,
@@ -57,7 +59,8 @@ class AdditiveHierViT(RatingNetwork):
     ) -> None:
         super().__init__(*labels, **options)
         widths, dim, sized = self.attribute_widths, self.encoder.dim, self.size_embed is not None
-        other = other or not widths
+        other, presence = other or not widths, presence_weight > 0
+        self.presence_weight, self.curve_weight = presence_weight, curve_weight
         self.extras = {SIZE: int(sized), OTHER: self.target_width * other, PRESENCE: int(presence)}
         self.rating_heads = Heads(dim, features, widths, dropout) if widths else None
         self.other_head = Heads(dim, features, [self.target_width], dropout, start=0) if other else None
@@ -110,7 +113,7 @@ class AdditiveHierViT(RatingNetwork):
     def other_term(self, pooled: Tensor) -> Tensor | float:
         return 0.0 if self.other_head is None else self.extra(pooled, OTHER) - self.other_mean
 
-    def learn(self, output: Output, pooled: Tensor, truth: Truth, outlined: Tensor) -> None:
+    def learn(self, output: Output, pooled: Tensor, truth: Truth, present: Tensor) -> None:
         """The curves also learn from the true values of random ratings, so that they follow a correction."""
         inputs, count = self.curve_inputs(pooled), self.label_width - self.target_width
         known = self.baseline + self.covariate_terms(truth.covariates).sum(1)
@@ -124,6 +127,11 @@ class AdditiveHierViT(RatingNetwork):
             output.other_targets["intervened_target"] = known + corrected.sum(1)
         if count and self.other_head:
             output.other_targets["target_from_ratings"], explained = explained, explained.detach()
+        if self.presence_head:
+            errors = F.binary_cross_entropy_with_logits(self.extra(pooled, PRESENCE)[:, 0], present.clamp_min(0), reduction="none")
+            output.penalties[PRESENCE] = self.presence_weight * (errors * (present >= 0)).mean()
+        if self.curves is not None:  # or the value of a class that hardly any case has would drift
+            output.penalties["curves"] = self.curve_weight * self.curves.roughness()
         output.scores = torch.cat([explained + self.other_term(pooled), pooled[:, self.target_width : self.label_width]], 1)
 
     @torch.no_grad()

@@ -148,8 +148,11 @@ class Network(nn.Module, ABC):
             return covariates.new_zeros(len(covariates), 0, self.target_width)
         return self.covariate_curves(covariates)
 
-    def learn(self, output: Output, pooled: Tensor, truth: Truth, outlined: Tensor) -> None:
-        """In a training step, put the cases' scores into `output`, with all else that the loss is to get."""
+    def learn(self, output: Output, pooled: Tensor, truth: Truth, present: Tensor) -> None:
+        """In a training step, put the cases' scores into `output`, with all else that the loss is to get.
+
+        `present` (B,) is 1 for a sample that shows a lesion, 0 for one that shows none, and otherwise −1.
+        """
         output.scores = self.conclude(pooled, truth.covariates)
 
     def pixels(self, images: Tensor) -> Tensor:

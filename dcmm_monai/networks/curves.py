@@ -67,6 +67,10 @@ class Curves(nn.Module):
         held = self.climbs @ self.values[:, :count].abs() * self.values.new_tensor(self.direction)
         return torch.cat([torch.where(ordered, held, self.values[:, :count]), self.values[:, count:]], 1)
 
+    def roughness(self) -> Tensor:
+        """The sum of the squared steps from each value of an input to its next."""
+        return (self.table().diff(dim=0).square().sum(1) * (self.owners[:, 1:] * self.owners[:, :-1]).sum(0)).sum()
+
     @torch.no_grad()
     def centre(self, inputs: Tensor) -> Tensor:
         """Make the mean of these cases typical. Returns (outputs,), what the terms then no longer add."""

@@ -81,6 +81,9 @@ class Encoder(nn.Module, ABC):
     @abstractmethod
     def load_pretrained(self, source: str) -> None: ...
 
+    def prepare(self, images: Tensor) -> None:
+        """Take what a new encoder needs to know of its input from some training `images`."""
+
     def forward(
         self,
         pixels: Tensor,

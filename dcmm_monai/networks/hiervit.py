@@ -73,8 +73,8 @@ class HierViT(RatingNetwork):
             output.prototype_scores = torch.cat([self.score_target(swapped), *ratings], 1)
         return output
 
-    def learn(self, output: Output, pooled: Tensor, truth: Truth, outlined: Tensor) -> None:
-        super().learn(output, pooled, truth, outlined)
+    def learn(self, output: Output, pooled: Tensor, truth: Truth, present: Tensor) -> None:
+        super().learn(output, pooled, truth, present)
         if (branches := output.attribute_features) is None:
             return
         losses, swapped = [], []

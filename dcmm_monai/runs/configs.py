@@ -23,7 +23,7 @@ _CLEARED = {
 _FOR_PREDICTING = ("bundle_root", "dataset_dir", "output_dir", "device", "imports")
 _COMPONENTS = ("cohort", "preprocessing", "network_def", "inferer", "postprocessing")
 # A bundle may itself be a run, whose model these describe.
-_NOT_INHERITED = ("community_head", "members", "shareable", "calibrated_on")
+_NOT_INHERITED = ("community_head", "members", "shareable", "finds_lesions", "calibrated_on")
 
 
 def portable_config(bundle: Bundle) -> dict[str, Any]:

@@ -3,14 +3,17 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.errors import UserError
 from dcmm_monai.files import read_json, write_json
-from dcmm_monai.tables import spelling
+from dcmm_monai.tables import read_written_table, spelling
 
+LINEAGE = "lineage.json"
+UNCHECKED = "Overlap with the model's training patients could not be checked: it came without lineage.json."
 Facts = Mapping[str, Mapping[str, Any]]
 
 
@@ -34,7 +37,7 @@ class Source:
         known = [(facts[case.case_id], _hash(case.patient_id)) for case in cases]
         return cls(
             register,
-            images={fact["fingerprint"]: patient for fact, patient in known},
+            images={own: patient for fact, patient in known for own in _fingerprints(fact)},
             patients=sorted({patient for _, patient in known}),
             dicom_patients=sorted({fact["patient_key"] for fact, _ in known if "patient_key" in fact}),
         )
@@ -42,38 +45,70 @@ class Source:
 
 @dataclass(frozen=True)
 class Lineage:
+    """It is `complete` unless the model, or a parent, came without its record."""
+
     sources: tuple[Source, ...] = ()
+    complete: bool = True
 
     @classmethod
     def load(cls, path: Path) -> "Lineage":
+        if not path.exists():
+            return cls(complete=False)
         try:
-            return cls(tuple(Source(**source) for source in read_json(path)["sources"]))
+            content = read_json(path)
+            return cls(tuple(Source(**source) for source in content["sources"]), content.get("complete", True))
         except (KeyError, TypeError) as error:
             raise UserError(f"{path}: damaged ({error})") from error
 
     def save(self, path: Path) -> None:
-        write_json(path, {"sources": [vars(source) for source in self.sources]})
+        write_json(path, {"sources": [vars(source) for source in self.sources], "complete": self.complete})
 
-    def seen(self, cases: Iterable[Case], facts: Facts, register: str) -> tuple[set[str], set[str]]:
-        """The patients among `cases` whom the model learned from, and those who merely share an identifier.
+    def __add__(self, other: "Lineage") -> "Lineage":
+        return Lineage(self.sources + other.sources, self.complete and other.complete)
 
-        A patient is known by an image or by the DICOM header. An identifier alone counts only where both data
-        sets draw on one register: a public one, or one shown by an image that both hold under one identifier.
+    def has_image(self, facts: Mapping[str, Any]) -> bool:
+        return any(own in source.images for source in self.sources for own in _fingerprints(facts))
+
+    def seen(self, cases: Iterable[Case], facts: Facts, register: str, other_numbering: bool) -> tuple[set[str], set[str]]:
+        """The patients among `cases` who count as learned from, and those of them who only share an identifier.
+
+        A patient is known by an image, by the DICOM header, or by the identifier. That last is not enough where the
+        user states `other_numbering`, unless both data sets draw on one register after all: a public one, or one
+        shown by an image that both hold under one identifier.
         """
         known = [(case.patient_id, _hash(case.patient_id), facts[case.case_id]) for case in cases]
         seen, namesakes = set(), set()
         for source in self.sources:
             patients, keys = set(source.patients), set(source.dicom_patients)
             one_register = bool(register and register == source.register) or any(
-                source.images.get(fact["fingerprint"]) == hashed for _, hashed, fact in known
+                source.images.get(own) == hashed for _, hashed, fact in known for own in _fingerprints(fact)
             )
             for patient, hashed, fact in known:
-                named = hashed in patients
-                if fact["fingerprint"] in source.images or fact.get("patient_key") in keys or (named and one_register):
+                copied, named = any(own in source.images for own in _fingerprints(fact)), hashed in patients
+                if copied or fact.get("patient_key") in keys or (named and one_register):
                     seen.add(patient)
-                elif named:
+                elif named and not other_numbering and not (register and source.register):
                     namesakes.add(patient)
-        return seen, namesakes - seen
+        return seen | namesakes, namesakes - seen
+
+
+def rows_of_patient(run: Path, case: Case, facts: Mapping[str, Any]) -> set[int]:
+    """The rows of the run's `splits.csv` that are this case's patient's, as far as the run can tell."""
+    if not (run / "splits.csv").is_file() or not (run / LINEAGE).is_file():
+        return set()
+    images, rows = _patients_of(run, (run / LINEAGE).stat().st_mtime_ns)
+    hashes = {_hash(case.patient_id), *map(images.get, _fingerprints(facts))} - {_hash("")}
+    return {row for row, hashed in enumerate(rows) if hashed in hashes}
+
+
+@lru_cache(maxsize=8)
+def _patients_of(run: Path, changed: int) -> tuple[dict[str, str], list[str]]:
+    images = {image: patient for source in Lineage.load(run / LINEAGE).sources for image, patient in source.images.items()}
+    return images, list(map(_hash, read_written_table(run / "splits.csv")["patient_id"]))
+
+
+def _fingerprints(facts: Mapping[str, Any]) -> list[str]:
+    return facts.get("fingerprints") or [facts["fingerprint"]]
 
 
 def _hash(patient_id: str) -> str:

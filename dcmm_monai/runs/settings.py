@@ -1,6 +1,5 @@
 """The plain top-level keys of a config, checked."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ from dcmm_monai.errors import Problems, UserError
 PATH_KEYS = ("bundle_root", "cache_dir", "dataset_dir", "output_dir", "parent")
 RUNS = Path("runs")
 # A recipe that is taken to other data leaves behind what an experiment held back.
-WHOLE_DATA = {"score_test": True, "thinning": None}
+WHOLE_DATA = {"score_test": True, "thinning": None, "rotate": False, "site_column": None, "other_numbering": False}
 
 
 def path_setting(config: dict[str, Any], key: str) -> Path | None:
@@ -21,58 +20,30 @@ def path_setting(config: dict[str, Any], key: str) -> Path | None:
     return Path(value).expanduser().absolute()
 
 
-@dataclass(frozen=True)
-class Settings:
-    dataset_dir: Path | None
-    output_dir: Path | None
-    cache_dir: Path
-    parent: Path | None
-    pretrained: str
-    tracking_uri: str | None
-    epochs: int
-    batch_size: int
-    seed: int
-    split_seed: int
-    fold: int
-    folds: int
-    checkpoint_seconds: int
-    score_test: bool
-    resume: bool
-    compile: bool
-
-    @classmethod
-    def of(cls, config: dict[str, Any]) -> "Settings":
-        problems = Problems()
-        least = {
-            "epochs": 1,
-            "batch_size": 1,
-            "seed": 0,
-            "split_seed": 0,
-            "fold": 0,
-            "folds": 2,
-            "checkpoint_seconds": 0,
-        }
-        for key, lowest in least.items():
-            if type(config.get(key)) is not int or not lowest <= config[key] < 2**31:
-                problems.add("", f"--{key} is {config.get(key)!r}, but must be a whole number from {lowest}")
-        switches = ("score_test", "resume", "compile")
-        for key in switches:
-            if not isinstance(config.get(key), bool):
-                problems.add("", f"--{key} is {config.get(key)!r}, but must be true or false")
-        if not isinstance(config.get("pretrained"), str):
-            problems.add("", "--pretrained must be a hub name, a file, or the word random")
-        if not isinstance(config.get("tracking_uri"), str | None):
-            problems.add("", "--tracking_uri must be an MLflow address such as sqlite:///runs/mlflow.db")
-        problems.raise_if_any()
-        if config["fold"] >= config["folds"]:
-            raise UserError(f"--fold is {config['fold']}, but {config['folds']} folds are numbered from 0")
-        if config["resume"] and config.get("output_dir") is None:
-            raise UserError("--resume true needs the --output_dir of the run to continue")
-        return cls(
-            dataset_dir=path_setting(config, "dataset_dir"),
-            output_dir=path_setting(config, "output_dir"),
-            cache_dir=path_setting(config, "cache_dir") or RUNS.absolute() / "cache",
-            parent=path_setting(config, "parent"),
-            tracking_uri=config.get("tracking_uri"),
-            **{key: config[key] for key in (*least, *switches, "pretrained")},
-        )
+def check_settings(config: dict[str, Any]) -> None:
+    """Of a training."""
+    problems = Problems()
+    least = {"epochs": 1, "batch_size": 1, "folds": 2, "views": 1}
+    least |= dict.fromkeys(("seed", "split_seed", "fold", "checkpoint_seconds", "map_cases"), 0)
+    for key, lowest in least.items():
+        if type(config.get(key)) is not int or not lowest <= config[key] < 2**31:
+            problems.add("", f"--{key} is {config.get(key)!r}, but must be a whole number from {lowest}")
+    for key in ("score_test", "resume", "compile", "rotate", "other_numbering"):
+        if not isinstance(config.get(key), bool):
+            problems.add("", f"--{key} is {config.get(key)!r}, but must be true or false")
+    for key in ("average", "max_missed", "max_false_alarms"):
+        if config.get(key) is not None and not (type(config[key]) is float and 0 < config[key] < 1):
+            problems.add("", f"--{key} is {config[key]!r}, but must be a share between 0 and 1, or null")
+    if (config.get("max_missed") is None) != (config.get("max_false_alarms") is None):
+        problems.add("", "--max_missed and --max_false_alarms go together")
+    if not isinstance(config.get("pretrained"), str):
+        problems.add("", "--pretrained must be a hub name, a file, or the word random")
+    if not isinstance(config.get("tracking_uri"), str | None):
+        problems.add("", "--tracking_uri must be an MLflow address such as sqlite:///runs/mlflow.db")
+    problems.raise_if_any()
+    if config["fold"] >= config["folds"]:
+        raise UserError(f"--fold is {config['fold']}, but {config['folds']} folds are numbered from 0")
+    if config["resume"] and config.get("output_dir") is None:
+        raise UserError("--resume true needs the --output_dir of the run to continue")
+    for key in PATH_KEYS:
+        path_setting(config, key)

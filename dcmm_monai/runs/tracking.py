@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock
 
+from dcmm_monai.errors import UserError
 from dcmm_monai.files import atomic, read_json, write_text
 from dcmm_monai.runs.settings import RUNS
 
@@ -43,13 +44,9 @@ class Tracker:
         self._later(lambda: self._log(metrics=values, step=step))
 
     def results(self, folder: Path) -> None:
-        """A finished folder's figures and files."""
+        """A finished folder's figures and files. Those about single cases stay on this machine."""
         summary = read_json(folder / "metrics.json")
         self.metrics({f"{summary['scored']}/{key}": value for key, value in flatten(summary).items()})
-        self.artifacts(folder)
-
-    def artifacts(self, folder: Path) -> None:
-        """A server gets the model and summary figures. Files about single cases stay on this machine."""
         for name in _SUMMARY_FILES + (_CASE_FILES if self.store else ()):
             self._later(lambda name=name: self._upload(folder / name))  # type: ignore[misc]
 
@@ -74,6 +71,8 @@ class Tracker:
                 self._create_store(self.store)
             self.client: Any = MlflowClient(self.uri)
             found = self.client.get_experiment_by_name(experiment)
+            if found and found.lifecycle_stage == "deleted":
+                raise UserError(f"its experiment {experiment} was deleted; restore it, or remove it with `mlflow gc`")
             location = (self.store.parent / "mlflow-artifacts").as_uri() if self.store else None
             experiment_id = found.experiment_id if found else self.client.create_experiment(experiment, location)
         if id_file.exists():
@@ -117,8 +116,9 @@ class Tracker:
         except Exception as error:
             self._failed = True
             where = self.store or urlsplit(self.uri).hostname or "--tracking_uri"
+            cause = error if isinstance(error, UserError) else getattr(error, "strerror", None) or type(error).__name__
             print(
-                f"\nMLflow at {where} failed ({type(error).__name__}). The run goes on without it, "
+                f"\nMLflow at {where} failed ({cause}). The run goes on without it, "
                 "and its folder will hold every result.",
                 file=sys.stderr,
             )

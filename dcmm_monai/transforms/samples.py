@@ -11,7 +11,6 @@ from tqdm import tqdm
 
 from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.errors import Problems, UserError
-from dcmm_monai.task import Task
 
 T = TypeVar("T")
 
@@ -23,7 +22,9 @@ class SampleInfo:
     Attributes:
         weights: (S,), each sample's share in the case's score; 0 for a slice beyond the nodule.
         outlined: (S,), whether the sample's mask is known.
+        present: (S,), 1 where the sample surely shows a lesion, 0 where it shows none, and otherwise −1.
         regions, slices: (S,), which of the case's regions and of the volume's slices it shows; −1 for a picture.
+            A nodule's sample of no region only teaches where nodules are.
         to_source: (S, 2, 3), from a sample's (row, column, 1) to those of its source picture or slice.
         source_shapes: (S, 2), the rows and columns of that picture or slice.
         thumbnail: the source picture at 32 × 32, for finding copies.
@@ -31,6 +32,7 @@ class SampleInfo:
 
     weights: np.ndarray
     outlined: np.ndarray
+    present: np.ndarray
     regions: np.ndarray
     slices: np.ndarray
     to_source: np.ndarray
@@ -59,7 +61,7 @@ class Samples(SampleInfo):
         return SampleInfo(**{field.name: getattr(self, field.name) for field in fields(SampleInfo)})
 
     def take(self, rows: np.ndarray | list[int]) -> Self:
-        per_sample = ("weights", "outlined", "regions", "slices", "to_source", "source_shapes", "images", "masks", "features")
+        per_sample = ("weights", "outlined", "present", "regions", "slices", "to_source", "source_shapes", "images", "masks", "features")
         return replace(self, **{name: value[rows] for name in per_sample if (value := getattr(self, name)) is not None})
 
 
@@ -85,6 +87,7 @@ def stacked(items: Sequence[dict[str, Any]]) -> Samples:
     return Samples(
         weights=np.array([item.get("weight", 1) for item in items], np.float32),
         outlined=outlined,
+        present=np.array([item.get("present", -1) for item in items], np.float32),
         regions=np.array([item.get("region", -1) for item in items]),
         slices=np.array([item.get("slice", -1) for item in items]),
         to_source=np.stack([item["to_source"] for item in items]),
@@ -94,13 +97,6 @@ def stacked(items: Sequence[dict[str, Any]]) -> Samples:
         images=images,
         masks=masks,
     )
-
-
-def check_modality(case: Case, info: SampleInfo, task: Task) -> None:
-    modality, wanted = info.facts.get("modality"), task.intended_use.modalities
-    if modality and wanted and modality not in wanted:
-        source = case.image[0].parent if isinstance(case.image, tuple) else case.image
-        raise UserError(f"{source}: its modality is {modality}, and this model is for {', '.join(wanted)}")
 
 
 def for_each_case(
