@@ -31,9 +31,9 @@ _KEYS_OF_FORMAT_2 = {
 
 
 def upgrade_config(config: dict[str, Any]) -> dict[str, Any]:
-    """A training config gets the keys and the wiring that it lacks. Any other is the same in both formats."""
+    """With the keys that it lacks and, if it is for training, the wiring."""
     if "sampler" not in config or "train" in config:
-        return config
+        return {"insist": False} | config if "run_inference" in str(config.get("run")) else config
     wiring = read_json(Path(str(files("dcmm_monai.bundles"))) / "wiring.json")
     return _KEYS_OF_FORMAT_2 | config | {key: value for key, value in wiring.items() if key != "run"}
 

@@ -24,7 +24,8 @@ def check(args: Namespace) -> None:
 def cross_validate(args: Namespace) -> None:
     from dcmm_monai.workflows.cross_validate import cross_validate
 
-    cross_validate(open_recipe(args.bundle, args, dataset_dir=args.dataset_dir, output_dir=args.output_dir), args.jobs)
+    recipe = open_recipe(args.bundle, args, dataset_dir=args.dataset_dir, output_dir=args.output_dir)
+    cross_validate(recipe.changed({"site_column": args.site_column} if args.site_column else {}), args.jobs)
 
 
 def compare(args: Namespace) -> None:
@@ -41,14 +42,31 @@ def evaluate(args: Namespace) -> None:
     check_format(args.run)
     paths = {"dataset_dir": str(args.data.absolute()), "output_dir": str(args.output_dir.absolute())}
     reference = {key: getattr(args, key) for key in ("reference", "finding", "reference_is_outcome")}
+    reference["other_numbering"] = args.other_numbering
     evaluate(Bundle.open(args.run, "evaluate", overrides=paths | _prediction_options(args)).changed(reference))
 
 
-def explain(args: Namespace) -> None:
-    from dcmm_monai.workflows.explain import explain_case
+def calibrate(args: Namespace) -> None:
+    from dcmm_monai.workflows.calibrate import calibrate
 
-    options = {key: getattr(args, key) for key in ("mask", "centre", "diameter", "compare_with", "dicom")}
-    explain_case(args.run, args.image, args.output_dir, **options, **_prediction_options(args))
+    calibrate(**{key: value for key, value in vars(args).items() if key != "work"})
+
+
+def explain(args: Namespace) -> None:
+    from dcmm_monai.model import Model, Nodule
+    from dcmm_monai.workflows.explain import explain_case, explain_cases, holds_many
+
+    model = Model.load(args.run, args.device, args.prototype_inference)
+    mark = {key: getattr(args, key) for key in ("mask", "segment", "centre", "diameter", "pixel", "marks")}
+    mark = {key: value for key, value in mark.items() if value is not None}
+    case = Nodule(args.image[0], **mark) if mark else args.image[0]
+    case = args.image if len(args.image) > 1 else case
+    asked = {"target": args.target, "finding": args.finding, "insist": args.insist, "covariates": dict(args.covariates)}
+    options = {"title": args.title, "other_patients": not args.no_other_patients, "dicom": args.dicom}
+    if holds_many(model, case):
+        explain_cases(model, case, args.output_dir, asked, **options)
+    else:
+        explain_case(model, case, args.output_dir, asked, args.compare_with, **options)
 
 
 def export(args: Namespace) -> None:

@@ -36,10 +36,15 @@ def point(text: str) -> tuple[float, ...]:
     return numbers
 
 
-def setting(text: str) -> tuple[str, Any]:
+def stated(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not key or not equals:
         raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE, such as epochs=5")
+    return key, value
+
+
+def setting(text: str) -> tuple[str, Any]:
+    key, value = stated(text)
     try:
         return key, json.loads(value)
     except ValueError:
@@ -83,9 +88,6 @@ def study_parser(description: str, bundle: str) -> argparse.ArgumentParser:
 def open_recipe(name: str | Path, args: argparse.Namespace, **paths: Path) -> "Bundle":
     """The bundle `name` with the options of `add_recipe_options`, and with `paths` as entries of its config."""
     from dcmm_monai.runs.bundle import Bundle
-    from dcmm_monai.runs.shipped import find_bundle
 
-    configs = find_bundle(name) / "configs"
-    overlays = [Path(text) if Path(text).suffix else configs / f"{text}.json" for text in args.overlay]
     places = {key: str(place.absolute()) for key, place in paths.items()}
-    return Bundle.open(name, overlays=overlays, overrides=dict(args.set) | places)
+    return Bundle.open(name, overlays=args.overlay, overrides=dict(args.set) | places)

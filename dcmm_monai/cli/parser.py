@@ -15,11 +15,13 @@ from dcmm_monai.cli.options import (
     add_training_options,
     path,
     point,
+    stated,
 )
 from dcmm_monai.deploy import FORMATS
 from dcmm_monai.errors import reported
 
-_RUN = "the folder that training wrote"
+_RUN = "the folder that training or a cross-validation wrote"
+_OTHER_NUMBERING = "state that these patients' identifiers are another hospital's than the training patients'"
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -59,7 +61,8 @@ def _parser() -> argparse.ArgumentParser:
     _cross_validate(command(commands.cross_validate, "train a model for each fold of the patients, and pool results"))
     _compare(command(commands.compare, "set runs side by side, with paired intervals"))
     _evaluate(command(commands.evaluate, "write the cohort report of a run on labelled cases"))
-    _explain(command(commands.explain, "explain a run's answer for one case"))
+    _calibrate(command(commands.calibrate, "make a run for another hospital: its calibration and thresholds"))
+    _explain(command(commands.explain, "explain a run's answer for one case, or for many"))
     _export(command(commands.export, "write a run as TorchScript, ONNX, or a MONAI Label or Deploy app"))
     return parser
 
@@ -105,6 +108,7 @@ def _check(parser: argparse.ArgumentParser) -> None:
 def _cross_validate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", metavar="BUNDLE", help=BUNDLE)
     add_training_options(parser)
+    parser.add_argument("--site-column", metavar="COLUMN", help="hold out whole sites, as this column names them")
     parser.epilog = "Repeat the command to go on after an interruption. For ten folds: --set folds=10"
 
 
@@ -114,25 +118,51 @@ def _compare(parser: argparse.ArgumentParser) -> None:
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", type=path, metavar="RUN", help=f"{_RUN}, or a cross-validation's as an ensemble")
+    parser.add_argument("run", type=path, metavar="RUN", help=_RUN)
     parser.add_argument("data", type=path, metavar="DATA", help=DATA)
     add_output_option(parser)
     _add_prediction_options(parser)
+    parser.add_argument("--other-numbering", action="store_true", help=_OTHER_NUMBERING)
     other = parser.add_argument_group("against another reference standard, such as biopsy")
     other.add_argument("--reference", metavar="COLUMN", help="the table's column that holds it, as two classes")
     other.add_argument("--finding", metavar="CLASS", help="the class that the model's finding stands for")
     other.add_argument("--reference-is-outcome", action="store_true", help="it is no one's reading of the image")
 
 
+def _calibrate(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=path, metavar="RUN", help=_RUN)
+    parser.add_argument("data", type=path, metavar="DATA", help="the other hospital's labelled cases")
+    add_output_option(parser)
+    one = parser.add_mutually_exclusive_group()
+    for name in ("sensitivity", "specificity"):
+        one.add_argument(f"--{name}", type=float, metavar="SHARE", help=f"set the threshold for this {name} at least")
+    two = parser.add_argument_group("two thresholds, between which cases are referred to a person")
+    two.add_argument("--max-missed", type=float, metavar="SHARE", help="of the findings, below the lower one")
+    two.add_argument("--max-false-alarms", type=float, metavar="SHARE", help="of the others, above the upper one")
+    parser.add_argument("--other-numbering", action="store_true", help=_OTHER_NUMBERING)
+    parser.add_argument("--device", default="auto", help="auto, cpu or cuda")
+
+
 def _explain(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=path, metavar="RUN", help=_RUN)
-    parser.add_argument("image", type=path, metavar="IMAGE", help="a picture, a volume, or a folder of DICOM files")
+    what = "a picture (or a case's several), a CT volume or series, or a table or folder of many cases"
+    parser.add_argument("image", type=path, nargs="+", metavar="IMAGE", help=what)
     add_output_option(parser)
     _add_prediction_options(parser)
-    where = parser.add_mutually_exclusive_group()
-    where.add_argument("--mask", type=path, metavar="M", help="a nodule's mask")
-    where.add_argument("--centre", type=point, metavar="X,Y,Z", help="a nodule's centre, in DICOM patient mm (LPS)")
-    parser.add_argument("--diameter", type=float, metavar="MM", help="the nodule's diameter, with --centre")
+    nodule = parser.add_argument_group("a nodule")
+    where = nodule.add_mutually_exclusive_group()
+    where.add_argument("--mask", type=path, metavar="M", help="its mask, DICOM SEG or RT Structure Set")
+    where.add_argument("--centre", type=point, metavar="X,Y,Z", help="its centre, in DICOM patient mm (LPS)")
+    where.add_argument("--pixel", type=point, metavar="SLICE,COLUMN,ROW", help="its centre, as a viewer numbers it")
+    where.add_argument("--marks", type=path, metavar="FILE", help="3D Slicer's .mrk.json, or a DICOM SR")
+    nodule.add_argument("--diameter", type=float, metavar="MM", help="as measured; by default the model finds its extent")
+    nodule.add_argument("--segment", metavar="NAME", help="of a mask with several segments, or the number of one mark")
+    parser.add_argument("--covariates", type=stated, nargs="+", default=[], metavar="NAME=VALUE", help="clinical columns")
+    parser.add_argument("--target", metavar="NAME", help="of several targets, the one to explain first")
+    parser.add_argument("--finding", metavar="CLASS", help="the class to explain, if not the task's finding")
+    parser.add_argument("--insist", action="store_true", help="give a result also where the model turns the case down")
+    parser.add_argument("--title", default="", metavar="TEXT", help="of the page")
+    parser.add_argument("--no-other-patients", action="store_true", help="leave the similar cases' pictures out")
     parser.add_argument("--dicom", action="store_true", help="also write the result as DICOM objects")
     parser.add_argument("--compare-with", type=path, metavar="RUN", help="a --baseline vit run, whose map is shown too")
 

@@ -24,15 +24,20 @@ from dcmm_monai.transforms.samples import Samples
 
 
 class Predictor(Scorer):
-    """It computes in float32 everywhere, so that every interface gives the same numbers."""
+    """It computes in float32 everywhere, so that every interface gives the same numbers.
 
-    def __init__(
-        self, bundle: Bundle, task: Task, network: Network, hardware: Hardware, demo: bool, calibrations: Calibrations
-    ) -> None:
-        self.bundle, self.demo, self.calibrations = bundle, demo, calibrations
+    Attributes:
+        metrics: the run's `metrics.json`.
+        community_head: the attention head whose communities are shown.
+        finds_lesions: whether it may turn a mark down. One that missed real nodules in validation may not.
+    """
+
+    def __init__(self, bundle: Bundle, task: Task, network: Network, hardware: Hardware, demo: bool) -> None:
+        self.bundle, self.demo, self.community_head = bundle, demo, 0
+        self.calibrations: Calibrations = {}
+        self.metrics: dict[str, Any] = {}
         self.preprocessing, self.by_prototypes = bundle.preprocessing, network.prototype_inference
-        # A decoder that missed real nodules in validation says nothing by missing one.
-        self.finds_lesions = getattr(network, "decoder", None) is not None and bundle.metadata.get("finds_lesions", True)
+        self.finds_lesions = getattr(network, "decoder", None) is not None
         parts = map(bundle.build, ("inferer", "postprocessing"))
         super().__init__(
             network.to(hardware.device).eval(), task, input_for(self.preprocessing, task), *parts, hardware.exact()  # type: ignore[call-arg]
@@ -58,8 +63,11 @@ class Predictor(Scorer):
         except RuntimeError as error:
             cause = str(error).splitlines()[1].strip()[:200]
             raise UserError(f"{bundle.root / MODEL}: does not fit network_def ({cause})") from error
-        calibrations = load_calibrations(bundle.root, weights, task)
-        return cls(bundle, task, network, Hardware.choose(bundle.config["device"]), bundle.metadata["demo"], calibrations)
+        predictor = cls(bundle, task, network, Hardware.choose(bundle.config["device"]), bundle.metadata["demo"])
+        predictor.calibrations, predictor.metrics = load_calibrations(bundle.root, weights, task), bundle.metrics
+        predictor.community_head = bundle.metadata.get("community_head", 0)
+        predictor.finds_lesions &= bundle.metadata.get("finds_lesions", True)
+        return predictor
 
     def calibration(self, by_prototypes: bool | None = None) -> dict[str, Calibration]:
         """Each label's."""

@@ -5,7 +5,7 @@ from matplotlib import colormaps
 from matplotlib.colors import to_rgb
 from scipy import ndimage
 
-from dcmm_monai.explain.views import View
+from dcmm_monai.inputs.views import View
 
 MODEL_COLOUR, READER_COLOUR = "#ffb000", "#56b4e9"
 # Paul Tol's muted scheme and three of Okabe and Ito's. No twelve colours are distinct for all: pages add numbers.

@@ -30,11 +30,10 @@ def explain(
     finding: str | None = None,
     insist: bool = False,
     samples: Samples | None = None,
-    head: int | None = None,
 ) -> "Explanation":
     """With the case's `samples` at hand, its files are never opened, and pictures show what the network was given."""
     own = folds[0].prepare(case) if samples is None else samples
-    first = Reading(folds[0], case, own, head)
+    first = Reading(folds[0], case, own)
     readings = (first, *(Reading(fold, case, own, leader=first) for fold in folds[1:]))
     predictions = tabulate(folds, [[reading.scored] for reading in readings], insist=insist)
     return Explanation(readings, predictions, folds[0].task.target, from_source=samples is None).about(target, finding)

@@ -115,3 +115,28 @@ def evidence_places(explanations: Sequence[Explanation]) -> dict[str, Any]:
         name: {"value": share, "n": len(rows), "baselines": {"area": area}, "alarming": share > max(area, _ALARMING_SHARE)}
         for name, (share, area) in zip(("outside_body", "on_border"), np.mean(rows, 0).tolist() if rows else (), strict=False)
     }
+
+
+def similar_case_agreement(explanations: Sequence[Explanation]) -> dict[str, Any]:
+    """For each attribute, the share of cards whose similar cases agree with the model's rating, and the readers'.
+
+    They agree where their mean is within half a point, or their majority is the class. Beside each stands how often
+    the training cases' usual rating would.
+    """
+    found = {}
+    for label in explanations[0].task.attributes if explanations and explanations[0].similar else ():
+        rows = []
+        for why in explanations:
+            votes = [label.parse(str(case.rating.value)) for case in why.similar[label.name].nearest]
+            calibration = why.calibrations[label.name]
+            usual = label.known(calibration.typical if label.ordinal else calibration.logits(np.array(calibration.typical)).tolist())
+            theirs = [label.parse(str(why.answers[label.name].value)), why.case.consensus(label)]
+            shown = [label.consensus(votes) if votes else np.nan, label.parse(str(usual.value))]
+            rows.append([[np.nan if other is None else abs(own - other) <= 0.5 for own in shown] for other in theirs])
+        shares = pd.DataFrame(np.reshape(rows, (-1, 4))).mean().tolist()
+        found[label.name] = {
+            name: {"value": value, "baselines": {"constant": constant}}
+            for name, value, constant in zip(("model", "readers"), shares[::2], shares[1::2], strict=True)
+            if not np.isnan(value)
+        }
+    return found

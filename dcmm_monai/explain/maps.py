@@ -23,7 +23,7 @@ class Map(ABC):
 
     def verdict(self, reading: Reading, label: Label) -> str:
         """How it fared in the run's test."""
-        tests = reading.fold.bundle.metrics.get("explanations", {}).get(self.name, {})
+        tests = reading.fold.metrics.get("explanations", {}).get(self.name, {})
         return tests.get(label.name, {}).get("verdict", UNTESTED)
 
 

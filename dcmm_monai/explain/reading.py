@@ -23,14 +23,12 @@ Corrections = Mapping[str, float]  # an attribute's name, and the vote that take
 @dataclass
 class Reading:
     """Attributes:
-    head: whose communities are used. By default, the one that the run's atlas shows.
     leader: in an ensemble, the first fold's reading. Its communities serve for all, as each fold numbers its own.
     """
 
     fold: Predictor
     case: Case
     samples: Samples
-    head: int | None = None
     seed: int = 0
     leader: "Reading | None" = None
     _values: dict[int, np.ndarray] = field(default_factory=dict)
@@ -69,11 +67,7 @@ class Reading:
             return self.leader.communities(row)
         if self.output.memberships is None:
             return None
-        return self.output.memberships[row, self.community_head].argmax(-1).numpy()
-
-    @property
-    def community_head(self) -> int:
-        return self.fold.bundle.metadata.get("community_head", 0) if self.head is None else self.head
+        return self.output.memberships[row, self.fold.community_head].argmax(-1).numpy()
 
     def values(self, row: int) -> np.ndarray:
         """(h, w, sum of widths): what each patch adds to one sample's scores, beyond the typical ones."""

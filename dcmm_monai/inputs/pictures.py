@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from dcmm_monai.inputs.base import Input
 from dcmm_monai.inputs.views import PICTURE_SIDE, View, fitted_view, input_view
 from dcmm_monai.task import Task
 from dcmm_monai.transforms import LoadConnectomed
-from dcmm_monai.transforms.picture import single_file
 from dcmm_monai.transforms.pipelines import Preprocessing
 from dcmm_monai.transforms.samples import SampleInfo, Samples, stacked
 
@@ -27,8 +27,13 @@ class PictureInput(Input):
     def opens(cls, steps: Sequence[Any], task: Task) -> bool:
         return True
 
+    def prepare(self, case: Case, preprocessing: Preprocessing) -> Samples:
+        samples = super().prepare(case, preprocessing)
+        size = {"file_bytes": case.image.stat().st_size} if isinstance(case.image, Path) else {}
+        return replace(samples, facts=samples.facts | size)
+
     def view(self, case: Case, samples: Samples, row: int) -> View:
-        picture = load_picture(single_file(case.image))
+        picture = load_picture(_files(case)[0])
         return fitted_view(picture.pixels, picture.spacing, PICTURE_SIDE, samples.to_source[row], samples.images.shape[2:])
 
     def body(self, samples: Samples, row: int, grid: tuple[int, int]) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -81,7 +81,7 @@ class Encoder(nn.Module, ABC):
     @abstractmethod
     def load_pretrained(self, source: str) -> None: ...
 
-    def prepare(self, images: Tensor) -> None:
+    def prepare(self, images: Iterable[Tensor]) -> None:
         """Take what a new encoder needs to know of its input from some training `images`."""
 
     def forward(

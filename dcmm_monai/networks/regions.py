@@ -1,5 +1,7 @@
 """A connectivity matrix as one token for each brain region."""
 
+from collections.abc import Iterable
+
 import torch
 from timm.layers import LayerScale
 from torch import Tensor, nn
@@ -33,9 +35,10 @@ class RegionEncoder(BlockEncoder):
         self.register_buffer("mean", torch.zeros(count, count))
         self.register_buffer("spread", torch.ones(()))
 
-    def prepare(self, images: Tensor) -> None:
-        self.mean.copy_(images[:, 0].mean(0))
-        self.spread.copy_((images[:, 0] - self.mean).std().clamp_min(1e-6))
+    def prepare(self, images: Iterable[Tensor]) -> None:
+        matrices = torch.stack([image[0] for image in images])
+        self.mean.copy_(matrices.mean(0))
+        self.spread.copy_((matrices - self.mean).std().clamp_min(1e-6))
 
     def embed(self, pixels: Tensor, keep: Tensor | None) -> Tensor:
         rows = (pixels[:, 0] - self.mean) / self.spread

@@ -4,24 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dcmm_monai.explain.communities import CommunitySurvey
+from dcmm_monai.explain.communities import CommunityAtlas
 from dcmm_monai.explain.drawing import community_colour, with_heat
-from dcmm_monai.explain.explanation import Prototype
+from dcmm_monai.engines.predictor import Predictor
 from dcmm_monai.reports.figures import community_figure, figure, heat_ramp, prototype_figure
 from dcmm_monai.reports.page import render
 from dcmm_monai.task import Task
 
 
-def prototype_atlas(task: Task, prototypes: Sequence[Sequence[Sequence[Prototype]]], name: str, demo: bool) -> str:
-    """`prototypes` are by attribute, then by value."""
-    attributes = [
-        (label, [[(each, prototype_figure(each, 112)) for each in own] for own in by_value])
-        for label, by_value in zip(task.attributes, prototypes, strict=True)
-    ]
-    return render("atlas/prototypes.html", task=task, attributes=attributes, name=name, demo=demo)
+def rating_atlas(predictor: Predictor) -> str:
+    return "TODO"
 
 
-def community_atlas(task: Task, survey: CommunitySurvey, name: str, demo: bool) -> str:
+def community_atlas(task: Task, survey: CommunityAtlas, name: str, demo: bool) -> str:
     covered = survey.average.covered(survey.places.shape[:2])
     shares, small = survey.places[covered].mean(0), survey.average.resized(176)
     communities = [

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from dcmm_monai.metrics import THRESHOLD_RULE, by_fold, finding_of, finding_word
-from dcmm_monai.metrics.columns import checklist_label, model_answers, rounded
+from dcmm_monai.metrics import by_fold
+from dcmm_monai.metrics.columns import checklist_label, model_answers, rounded, with_result
 from dcmm_monai.metrics.bootstrap import FEW_PATIENTS, patient_codes
 from dcmm_monai.metrics.summary import count_cases, flagged
 from dcmm_monai.reports.gallery import GalleryItem, gallery_cards
@@ -18,7 +18,7 @@ from dcmm_monai.reports.plots import cohort_plots
 from dcmm_monai.reports.privacy import redacted
 from dcmm_monai.reports.subgroups import subgroup_metrics, subgroups
 from dcmm_monai.reports.verdicts import advantage, verdict
-from dcmm_monai.task import Label, Task
+from dcmm_monai.task import THRESHOLD_RULE, Label, Task
 
 _MOST_FLAGS = 8
 _WIDEST_MATRIX = 20
@@ -51,6 +51,9 @@ class CohortReport:
         scored: which cases these are. Pooled folds have the columns `fold` and `threshold`.
         baseline_cases: those on which the simple baselines were fitted.
         gallery: by case id, for the cases that `worst_cases` picks.
+        validation: the like of `summary` for the run's validation cases.
+        explanations, shortcuts: as in metrics.json.
+        overlap_checked: whether it could be checked that the model has not learned from these patients.
     """
 
     task: Task
@@ -64,16 +67,21 @@ class CohortReport:
     model_name: str = ""
     network: str = ""
     inference: Literal["heads", "prototypes"] = "heads"
-    scored: Literal["test", "validation", "external", "cross-validation"] = "test"
+    scored: Literal["test", "validation", "external", "cross-validation", "calibration"] = "test"
     baseline_cases: str = "the training cases"
     flow: Flow = field(default_factory=Flow)
     notes: Sequence[str] = ()
     gallery: Mapping[str, GalleryItem] = field(default_factory=dict)
+    threshold_rule: str = THRESHOLD_RULE
+    validation: Mapping[str, Any] | None = None
+    explanations: Mapping[str, Any] = field(default_factory=dict)
+    shortcuts: Mapping[str, Any] = field(default_factory=dict)
+    overlap_checked: bool = True
 
 
 def cohort_report(context: CohortReport) -> str:
     """One self-contained HTML page."""
-    task, label, cases = context.task, context.task.target, context.cases.reset_index(drop=True)
+    task, label, cases = context.task, context.task.target, with_result(context.task, context.cases).reset_index(drop=True)
     rows = model_answers(label, cases, context.threshold)
     rows["patient"] = patient_codes(cases)[rows.index]
     finding = label.question
@@ -104,7 +112,7 @@ def cohort_report(context: CohortReport) -> str:
         more_flags=max(len(flags) - _MOST_FLAGS, 0),
         cards=gallery_cards(task, cases, context.gallery),
         few_patients=FEW_PATIENTS,
-        threshold_rule=THRESHOLD_RULE,
+        threshold_rule=context.threshold_rule,
         advantage=advantage,
         verdict=verdict,
     )

@@ -17,8 +17,8 @@ from dcmm_monai.explain.drawing import (
     with_communities,
     with_degrees,
 )
-from dcmm_monai.explain.explanation import Prototype
-from dcmm_monai.explain.views import View
+from dcmm_monai.explain.similar import TrainingCase
+from dcmm_monai.inputs.views import View
 
 _BARS_MM = (1, 2, 5, 10, 20, 50, 100)
 _LABELLED_SHARE = 0.006
@@ -52,8 +52,8 @@ def figure(pixels: np.ndarray, width_mm: float = 0, marks: tuple[tuple[str, floa
     return Figure(data_uri(pixels), list(marks), _bar(width_mm))
 
 
-def prototype_figure(prototype: Prototype, longest: int) -> Figure:
-    return Figure(data_uri(prototype.crop, longest), bar=_bar(prototype.side_mm))
+def prototype_figure(prototype: TrainingCase, longest: int) -> Figure:
+    return Figure(data_uri(np.dstack([prototype.crop[0]] * 3), longest), bar=_bar(prototype.side_mm))
 
 
 def attention_figure(view: View, attention: np.ndarray) -> Figure:

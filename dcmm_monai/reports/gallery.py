@@ -54,7 +54,7 @@ def gallery_cards(task: Task, cases: pd.DataFrame, items: Mapping[str, GalleryIt
 
 def _errors(label: Label, cases: pd.DataFrame) -> pd.DataFrame:
     """The wrong answers, worst first, indexed by their position in `cases`."""
-    rows = model_answers(label, cases.reset_index(drop=True))
+    rows = model_answers(label, cases.reset_index(drop=True).dropna(subset=label.column("pred")))
     if label.ordinal:
         size = (rows["truth"] - rows["rating"]).abs()
         wrong = size > 0.5

@@ -37,12 +37,12 @@ class Bundle:
         cls,
         name: str | Path,
         which: str = "train",
-        overlays: Sequence[Path] = (),
+        overlays: Sequence[str | Path] = (),
         overrides: Mapping[str, Any] = {},
     ) -> "Bundle":
-        """What `monai.bundle run` would make of the config `which`, overlay files and overrides such as `a#b`."""
+        """What `monai.bundle run` would make of the config `which`, overlays (files, or "paper") and overrides such as `a#b`."""
         root = find_bundle(name)
-        files = [root / "configs" / f"{which}.json", *overlays]
+        files = [Path(own) if Path(own).suffix else root / "configs" / f"{own}.json" for own in (which, *overlays)]
         try:
             config = ConfigParser.load_config_files([str(file) for file in files])
         except (KeyError, OSError, ValueError) as error:

@@ -12,6 +12,7 @@ import dcmm_monai
 from dcmm_monai.files import copy_files, read_json, write_json
 from dcmm_monai.runs.bundle import Bundle, with_references
 from dcmm_monai.runs.folder import FORMAT_VERSION
+from dcmm_monai.runs.shipped import SHIPPED
 from dcmm_monai.task import Task
 
 # What belongs to the machine or the moment, and not to the model.
@@ -23,7 +24,7 @@ _CLEARED = {
 _FOR_PREDICTING = ("bundle_root", "dataset_dir", "output_dir", "device", "imports")
 _COMPONENTS = ("cohort", "preprocessing", "network_def", "inferer", "postprocessing")
 # A bundle may itself be a run, whose model these describe.
-_NOT_INHERITED = ("community_head", "members", "shareable", "finds_lesions", "calibrated_on")
+_NOT_INHERITED = ("community_head", "members", "shareable", "finds_lesions", "threshold_rule")
 
 
 def portable_config(bundle: Bundle) -> dict[str, Any]:
@@ -47,7 +48,14 @@ def write_configs(folder: Path, bundle: Bundle, task: Task, about: dict[str, Any
     }
     inherited = {key: value for key, value in bundle.metadata.items() if key not in _NOT_INHERITED}
     write_json(configs / "metadata.json", inherited | versions | {"format_version": FORMAT_VERSION, "input": bundle.input.name} | about)
+    copy_belongings(bundle, folder)
+
+
+def copy_belongings(bundle: Bundle, folder: Path) -> None:
+    """Its own code, and its licence, which is ours unless it has another."""
     copy_files(bundle.root / "scripts", folder / "scripts")
+    copy_files(SHIPPED / "lidc_hiervit" / "LICENSE", folder / "LICENSE")
+    copy_files(bundle.root / "LICENSE", folder / "LICENSE")
 
 
 def data_format(bundle: Bundle, shape: Sequence[int], outputs: int) -> dict[str, Any]:

@@ -12,10 +12,13 @@ WHOLE_DATA = {"score_test": True, "thinning": None, "rotate": False, "site_colum
 
 
 def path_setting(config: dict[str, Any], key: str) -> Path | None:
-    value = config.get(key)
+    return as_path(config.get(key), key)
+
+
+def as_path(value: Any, key: str) -> Path | None:
     if value is None:
         return None
-    if not isinstance(value, str) or not value.strip():
+    if not isinstance(value, str | Path) or not str(value).strip():
         raise UserError(f"--{key} is {value!r}, which is not a path. Start a name that looks like a number with ./")
     return Path(value).expanduser().absolute()
 

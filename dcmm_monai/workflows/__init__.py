@@ -1,5 +1,17 @@
-"""What a config's `run` and the command line call."""
+"""What configs and the command line call. Each is imported when it is first named, as most commands need few."""
 
-from dcmm_monai.workflows.entry import run_evaluation, run_inference, run_training
+from importlib import import_module
+from typing import Any
 
-__all__ = ["run_evaluation", "run_inference", "run_training"]
+_HOMES = {
+    **dict.fromkeys(("bundle_task", "run_evaluation", "run_inference", "run_training"), "entry"),
+    **dict.fromkeys(("Split", "training_data"), "data"),
+    "starting_network": "starting",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -5,25 +5,21 @@ from pathlib import Path
 
 from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.engines.predictor import Predictor
-from dcmm_monai.explain.communities import survey_communities
-from dcmm_monai.explain.prototypes import all_prototypes
+from dcmm_monai.explain.communities import map_communities
 from dcmm_monai.files import write_text
-from dcmm_monai.networks import DCMMTransformer, HierViT
-from dcmm_monai.reports.atlas import community_atlas, prototype_atlas
+from dcmm_monai.networks import DCMMTransformer
+from dcmm_monai.reports.atlas import community_atlas, rating_atlas
 from dcmm_monai.runs.cache import SampleCache
 
-_SURVEYED_CASES = 32
+_CASES = 32
 
 
-def write_atlas(folder: Path, predictor: Predictor, validation: Sequence[Case], cache: SampleCache) -> int | None:
-    """Returns the head whose communities it shows. A network without prototypes or communities gets no atlas."""
-    network, task, name = predictor.network, predictor.task, predictor.bundle.metadata["name"]
-    if isinstance(network, HierViT) and task.attributes:
-        prototypes = [all_prototypes(bank, label) for bank, label in zip(network.banks, task.attributes, strict=True)]
-        write_text(folder / "atlas.html", prototype_atlas(task, prototypes, name, predictor.demo))
-    elif isinstance(network, DCMMTransformer):
-        cases = validation[:: -(-len(validation) // _SURVEYED_CASES)]
-        if survey := survey_communities(predictor, [cache[case] for case in cases]):
-            write_text(folder / "atlas.html", community_atlas(task, survey, name, predictor.demo))
-            return survey.head
-    return None
+def write_atlas(folder: Path, predictor: Predictor, validation: Sequence[Case], cache: SampleCache) -> None:
+    """It also chooses the predictor's `community_head`. A network without ratings or communities gets no atlas."""
+    if predictor.network.has_prototypes:
+        write_text(folder / "atlas.html", rating_atlas(predictor))
+    elif isinstance(predictor.network, DCMMTransformer):
+        if found := map_communities(predictor, [cache[case] for case in validation[:: -(-len(validation) // _CASES)]]):
+            page = community_atlas(predictor.task, found, predictor.bundle.metadata["name"], predictor.demo)
+            write_text(folder / "atlas.html", page)
+            predictor.community_head = found.head

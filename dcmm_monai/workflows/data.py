@@ -4,19 +4,45 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from dcmm_monai.cohorts import check_split, link_duplicates, split_cohort
 from dcmm_monai.cohorts.cohort import Cohort
-from dcmm_monai.cohorts.reader import FaultyTable
+from dcmm_monai.cohorts.linking import patient_key
+from dcmm_monai.cohorts.reader import FaultyTable, Reader
 from dcmm_monai.cohorts.splits import for_rotation
 from dcmm_monai.engines.hardware import Hardware
 from dcmm_monai.engines.inheriting import same_outputs, unrated_attributes
 from dcmm_monai.errors import Problems, UserError
-from dcmm_monai.runs.bundle import Bundle
+from dcmm_monai.metrics.shortcuts import find_shortcuts
 from dcmm_monai.runs.cache import SampleCache
 from dcmm_monai.runs.folder import check_one_model
-from dcmm_monai.runs.lineage import Lineage
-from dcmm_monai.runs.settings import Settings
+from dcmm_monai.runs.lineage import LINEAGE, UNCHECKED, Lineage
+from dcmm_monai.runs.settings import RUNS, as_path
 from dcmm_monai.task import Task
+from dcmm_monai.transforms.pipelines import Preprocessing
+from dcmm_monai.workflows.baselines import site_of
+
+OTHER_NUMBERING = "If they are another hospital's patients, state that with --other_numbering true."
+_NEARLY_ALL = 0.98
+
+
+@dataclass(frozen=True)
+class Split:
+    """How patients are dealt to training, validation and test.
+
+    Attributes:
+        rotate: as in a cross-validation, the fold decides even where the data gives a split.
+        parent: the run to be fine-tuned, whose patients never become test cases.
+    """
+
+    fold: int
+    folds: int
+    seed: int
+    site_column: str | None = None
+    rotate: bool = False
+    parent: str | None = None
+    other_numbering: bool = False
 
 
 @dataclass(frozen=True)
@@ -24,23 +50,42 @@ class TrainingData:
     """A cohort with its prepared samples.
 
     Attributes:
-        ancestry: what the parent run, if there is one, learned from.
+        parent, ancestry: the run to be fine-tuned, if there is one, and what it learned from.
         unsplit: the cohort before its split and thinning, which is the same for every fold.
     """
 
     cohort: Cohort
     cache: SampleCache
+    parent: Path | None
     ancestry: Lineage
     unsplit: Cohort
 
     @property
     def facts(self) -> dict[str, dict[str, Any]]:
-        return {case_id: layout.facts for case_id, layout in self.cache.layouts.items()}
+        return {case_id: info.facts for case_id, info in self.cache.infos.items()}
 
     @property
     def shape(self) -> list[int]:
         """(C, H, W) of every sample."""
-        return self.cache.layouts[self.cohort.cases[0].case_id].facts["shape"]
+        return self.cache.infos[self.cohort.cases[0].case_id].facts["shape"]
+
+    def shortcuts(self) -> dict[str, Any]:
+        """Among the cases that a model learns from."""
+        cases = [case for case in self.cohort.cases if case.split != "test"]
+        return shortcuts_among(self.cohort.task, [(case, self.cache.infos[case.case_id]) for case in cases])
+
+
+def shortcuts_among(task: Task, items: list[Any]) -> dict[str, Any]:
+    """From cases and their `SampleInfo`. Copies of an image count as one patient."""
+    rows = [
+        {"case_id": case.case_id, "patient_id": case.group or patient_key(case), "truth": case.consensus(task.target)}
+        | {"site": site_of(case), "device": info.facts.get("device", "")}
+        | (dict(zip(("rows", "columns"), info.source_shapes[0], strict=True), bytes=info.facts["file_bytes"]) if "file_bytes" in info.facts else {})
+        for case, info in items
+    ]
+    thumbnails = [info.thumbnail for _, info in items if info.thumbnail is not None]
+    table = pd.DataFrame(rows).astype({"truth": float})
+    return find_shortcuts(task.target, table, thumbnails if len(thumbnails) == len(items) else None)
 
 
 def existing(dataset_dir: Path | None) -> Path:
@@ -51,72 +96,73 @@ def existing(dataset_dir: Path | None) -> Path:
     return dataset_dir
 
 
-def is_demo(settings: Settings) -> bool:
-    """Whether the model will have learned from generated images, itself or through its parent."""
-    return not settings.dataset_dir or bool(settings.parent and check_one_model(settings.parent)["demo"])
-
-
-def training_data(
-    bundle: Bundle, settings: Settings, demo: bool = False, rotating: bool = False, hardware: Hardware | None = None
-) -> TrainingData:
+def training_data(split: Split, thinning: Any = None, **sources: Any) -> TrainingData:
     """Read, prepare, link copies and split. Every problem with the data is raised in one error.
 
-    With `rotating`, as in a cross-validation, the fold decides the split even where the data gives one.
-    The ranks of `hardware` share the cache, and each prepares a part of the cases.
+    `sources` are the arguments of `readable_data`.
     """
-    data, problems = readable_data(bundle, settings, demo, hardware)
+    data, problems = readable_data(split, **sources)
     problems.raise_if_any()
-    return split_data(data, bundle, settings, rotating)
+    return split_data(data, split, thinning)
 
 
 def readable_data(
-    bundle: Bundle, settings: Settings, demo: bool = False, hardware: Hardware | None = None
+    split: Split,
+    task: Task,
+    dataset_dir: str | None,
+    reader: Reader,
+    preprocessing: Any,
+    cache_dir: str | None = None,
+    hardware: Hardware | None = None,
 ) -> tuple[TrainingData, Problems]:
-    """The cases that can be prepared, and what is wrong with the data."""
-    ancestry = Lineage()
-    if settings.parent:
-        check_one_model(settings.parent)
-        ancestry = Lineage.load(settings.parent / "lineage.json")
-    cache, problems = SampleCache(settings.cache_dir, bundle), Problems()
+    """The cases that can be prepared, and what is wrong with the data. The ranks of `hardware` share the work."""
+    parent, ancestry = as_path(split.parent, "parent"), Lineage()
+    if parent:
+        check_one_model(parent)
+        ancestry = Lineage.load(parent / LINEAGE)
+    folder = as_path(cache_dir, "cache_dir") or RUNS.absolute() / "cache"
+    cache, problems = SampleCache(folder, Preprocessing(preprocessing), task), Problems()
     try:
-        cohort = replace(bundle.build("cohort").read(existing(settings.dataset_dir), bundle.task), demo=demo)
+        cohort = reader.read(existing(as_path(dataset_dir, "dataset_dir")), task)
     except FaultyTable as error:
-        cohort, problems = Cohort(bundle.task, tuple(error.cases)), error.problems
+        cohort, problems = Cohort(task, tuple(error.cases)), error.problems
     if hardware and hardware.ranks > 1:  # without waiting for each other: a rank prepares what it then finds missing
         cache.fill(hardware.share(cohort.cases), cohort.task, Problems())
     cache.fill(cohort.cases, cohort.task, problems)
-    unreadable = (case.case_id for case in cohort.cases if case.case_id not in cache.layouts)
-    cohort = cohort.without(unreadable, "cannot be read")
-    data = TrainingData(cohort, cache, ancestry, cohort)
-    facts = data.facts
+    cohort = cohort.without((case.case_id for case in cohort.cases if case.case_id not in cache.infos), "cannot be read")
+    data = TrainingData(cohort, cache, parent, ancestry, cohort)
     for case in cohort.cases:
-        if (shape := facts[case.case_id]["shape"]) != data.shape:
+        if (shape := cache.infos[case.case_id].facts["shape"]) != data.shape:
             problems.add(case.origin, f"preprocessing gives it the shape {shape}, and the first case {data.shape}")
     return data, problems
 
 
-def split_data(data: TrainingData, bundle: Bundle, settings: Settings, rotating: bool = False) -> TrainingData:
-    cohort, cache, facts = data.cohort, data.cache, data.facts
+def split_data(data: TrainingData, split: Split, thinning: Any) -> TrainingData:
+    cohort, facts = data.cohort, data.facts
     fingerprints = {case_id: fact["fingerprint"] for case_id, fact in facts.items()}
-    thumbnails = {case_id: each.thumbnail for case_id, each in cache.layouts.items() if each.thumbnail is not None}
-    seen, _ = data.ancestry.seen(cohort.cases, facts, cohort.register)
-    cohort = link_duplicates(_with_region_counts(cohort, facts), fingerprints, thumbnails)
-    cohort = for_rotation(cohort) if rotating else cohort
-    data = replace(data, unsplit=cohort)
-    cohort = split_cohort(cohort, settings.fold, settings.folds, settings.split_seed, seen)
+    thumbnails = {case_id: each.thumbnail for case_id, each in data.cache.infos.items() if each.thumbnail is not None}
+    seen, namesakes = data.ancestry.seen(cohort.cases, facts, cohort.register, split.other_numbering)
+    notes = [f"{len(namesakes):,} patients have the identifier of one of the parent run's, and are no test cases. {OTHER_NUMBERING}"] * bool(namesakes)
+    notes += [UNCHECKED] * (not data.ancestry.complete)
+    cohort = link_duplicates(_with_what_it_has_seen(replace(cohort, notes=(*cohort.notes, *notes)), facts), fingerprints, thumbnails)
+    data = replace(data, unsplit=for_rotation(cohort) if split.rotate else cohort)
+    try:
+        cohort = split_cohort(data.unsplit, split.fold, split.folds, split.seed, seen, split.site_column)
+    except UserError as error:
+        raise UserError(" ".join([f"{error}.", *notes[: bool(namesakes)]]).removesuffix(".")) from None
     check_split(cohort)
-    if thinning := bundle.build("thinning"):
-        cohort = thinning(cohort)
-    parent_task = Task.load(settings.parent / "configs" / "task.json") if settings.parent else None
-    return replace(data, cohort=_with_learnable_attributes(cohort, parent_task))
+    parent_task = Task.load(data.parent / "configs" / "task.json") if data.parent else None
+    return replace(data, cohort=_with_learnable_attributes(thinning(cohort) if thinning else cohort, parent_task))
 
 
-def _with_region_counts(cohort: Cohort, facts: dict[str, dict[str, Any]]) -> Cohort:
-    """A matrix of another atlas would fit the padded input, with each connection in another's place."""
+def _with_what_it_has_seen(cohort: Cohort, facts: dict[str, dict[str, Any]]) -> Cohort:
+    """A matrix of another atlas could fit the input, and so could a colour photograph that is turned grey."""
     counts = tuple(sorted({fact["region_count"] for fact in facts.values() if "region_count" in fact}))
-    task = replace(cohort.task, intended_use=replace(cohort.task.intended_use, region_counts=counts))
+    colours = [fact["colour"] for fact in facts.values() if "colour" in fact]
+    colour = "all" if sum(colours) >= _NEARLY_ALL * len(colours) else "none" if colours.count(False) >= _NEARLY_ALL * len(colours) else "some"
+    use = replace(cohort.task.intended_use, region_counts=counts, colour=colour if colours else "")
     note = f"The matrices have {' or '.join(map(str, counts))} regions, so they cannot all follow one atlas."
-    return replace(cohort, task=task, notes=cohort.notes + (note,) * (len(counts) > 1))
+    return replace(cohort, task=replace(cohort.task, intended_use=use), notes=cohort.notes + (note,) * (len(counts) > 1))
 
 
 def _with_learnable_attributes(cohort: Cohort, parent: Task | None) -> Cohort:

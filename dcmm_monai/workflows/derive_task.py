@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from dcmm_monai.cohorts.labels import MAX_CLASSES, answered, complete
 from dcmm_monai.errors import Problems, UserError
 from dcmm_monai.tables import Table, as_number, header_key, spelling
-from dcmm_monai.task import IntendedUse, Label, Task
+from dcmm_monai.task import Classes, IntendedUse, Label, Scale, Task
 
 _TAKEN = {"image", "mask", "map", "caseid", "noduleid", "patientid", "reader", "split", "checklist", "group", ""}
 _NO_FINDING = {"0", "no", "false", "negative", "absent", "normal", "benign", "healthy", "control", "cn"}
@@ -35,7 +35,7 @@ class Statements:
         """All that does not depend on the data. Its target takes any classes."""
         columns = {"image": self.image_column, "patient_id": self.patient_column}
         return Task(
-            Label("label"),
+            (Classes("label"),),
             reference_standard=self.reference_standard or "not stated",
             reference_is_outcome=self.reference_is_outcome,
             intended_use=IntendedUse(modalities=tuple(code.strip().upper() for code in self.modality)),
@@ -81,7 +81,7 @@ def task_of_table(table: Table, stated: Statements, known: Task | None, keep_att
     found |= {name: table.header(table.aliases[name]) for name in ("image", "patient_id") if table.has(name)}
     return replace(
         task,
-        target=labels[0],
+        targets=(labels[0],),
         attributes=tuple(labels[1:]),
         checklist=known.checklist if known and tuple(labels[1:]) == known.attributes else "",
         columns={name: header for name, header in found.items() if header_key(name) != header_key(header)},
@@ -161,7 +161,7 @@ def _scale(table: Table, text: str) -> tuple[str, tuple[int, ...]]:
 def _derived(header: str, cells: Sequence[str], kinds: dict[str, tuple[int, ...] | None]) -> Label:
     name = re.sub(r"\W+", "_", spelling(header)).strip("_")
     name = f"{name}_label".lstrip("_") if header_key(name) in _TAKEN else name
-    label = Label(name, title="" if header == name else header)
+    label = Classes(name, title="" if header == name else header)
     numbers = {cell: as_number(cell) for cell in cells}
     words = [cell for cell, number in numbers.items() if not math.isfinite(number)]
     if (ends := kinds.get(header)) is not None:
@@ -170,7 +170,7 @@ def _derived(header: str, cells: Sequence[str], kinds: dict[str, tuple[int, ...]
         low, high = ends or (math.floor(min(numbers.values())), math.ceil(max(numbers.values())))
         if high - low > MAX_CLASSES:
             raise UserError(f"{header!r} runs from {low} to {high}, and a scale has at most {MAX_CLASSES} steps")
-        return replace(label, scale=(low, high))
+        return Scale(name, title=label.title, scale=(low, high))
     if header not in kinds and len({number for number in numbers.values() if math.isfinite(number)}) > 2:
         raise UserError(
             f"{header!r} holds numbers. Add --scale if they are ordered ratings, or --classes if they are codes, "

@@ -8,18 +8,20 @@ from typing import TYPE_CHECKING
 
 from dcmm_monai.errors import UserError, reported
 from dcmm_monai.files import read_json
+from dcmm_monai.migration import upgrade_config
 from dcmm_monai.runs.settings import PATH_KEYS, path_setting
 from dcmm_monai.runs.shipped import find_bundle
+from dcmm_monai.task import Task
 
 if TYPE_CHECKING:
     from dcmm_monai.runs.bundle import Bundle
 
 
 def run_training() -> None:
-    from dcmm_monai.workflows.train import train
+    from dcmm_monai.workflows.train import train_bundle
 
     with reported():
-        train(_running_bundle("train"))
+        train_bundle(_running_bundle("train"))
 
 
 def run_evaluation() -> None:
@@ -36,6 +38,13 @@ def run_inference() -> None:
         infer(_running_bundle("inference"))
 
 
+def bundle_task(root: str | None, as_scales: bool = False) -> Task:
+    """The `task.json` of the bundle in `root`. MONAI's command leaves that empty, for the bundle that it runs."""
+    folder = path_setting({"bundle_root": root}, "bundle_root") or _running_bundle("train").root
+    task = Task.load(folder / "configs" / "task.json")
+    return task.with_classes_as_scales() if as_scales is True else task
+
+
 def _running_bundle(kind: str) -> "Bundle":
     """The bundle that MONAI is running, with its overrides.
 
@@ -50,7 +59,7 @@ def _running_bundle(kind: str) -> "Bundle":
     while frame and not isinstance(frame.f_locals.get("self"), ConfigWorkflow):
         frame = frame.f_back
     if frame is None:
-        raise UserError("this function is a config's `run`: start it with python -m monai.bundle run")
+        raise UserError("start this config with python -m monai.bundle run, or set its bundle_root")
     workflow = frame.f_locals["self"]
     config, beside = workflow.parser.get(), Path(workflow.config_root_path).resolve().parent
     root = path_setting(config, "bundle_root") or beside
@@ -62,7 +71,7 @@ def _running_bundle(kind: str) -> "Bundle":
         return bundle
     # A shipped overlay on a run: the run defines the model, and the command gives what differs from the files it names.
     names = ("train", kind) if "network_def" in config else (kind,)
-    shipped = {key: value for name in names for key, value in read_json(beside / "configs" / f"{name}.json").items()}
+    shipped = {key: value for name in names for key, value in upgrade_config(read_json(beside / "configs" / f"{name}.json")).items()}
     changes = {key: value for key, value in bundle.config.items() if key not in shipped or value != shipped[key]}
     return Bundle.open(root, kind, overrides=changes)
 

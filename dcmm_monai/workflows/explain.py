@@ -1,119 +1,114 @@
-"""One case: its page and its row of predictions."""
+"""Explanations as files: a folder for one case, or many with an index page."""
 
-import math
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dcmm_monai.cohorts.cohort import Case
-from dcmm_monai.engines.predictor import Predictor
-from dcmm_monai.errors import UserError
-from dcmm_monai.explain import Explanation, explain
-from dcmm_monai.files import read_json, write_text
-from dcmm_monai.images.regions import MaskFile, Region, Sphere
-from dcmm_monai.metrics import finding_of, finding_word
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from dcmm_monai.engines.tables import Predictions
+from dcmm_monai.errors import Problems, UserError
+from dcmm_monai.explain import Explanation, wording
+from dcmm_monai.files import atomic, write_json, write_text
+from dcmm_monai.images.nifti import write_mask
+from dcmm_monai.model import Model, Nodule
 from dcmm_monai.networks import ViT
-from dcmm_monai.reports import case_page
-from dcmm_monai.runs.kinds import Kind
-from dcmm_monai.workflows.data import existing
+from dcmm_monai.reports.case import case_page, index_entry, index_page
+from dcmm_monai.tables import is_table
+from dcmm_monai.workflows.infer import raise_failures
 from dcmm_monai.workflows.results import results_folder, write_predictions
 
 PAGE = "explanation.html"
 
 
-def explain_case(
-    run: Path,
-    image: Path,
-    output_dir: Path | None,
-    mask: Path | None = None,
-    centre: Sequence[float] | None = None,
-    diameter: float | None = None,
-    compare_with: Path | None = None,
+def save_explanation(
+    why: Explanation,
+    folder: Path,
+    title: str = "",
+    other_patients: bool = True,
     dicom: bool = False,
-    **overrides: Any,
+    comparison: Explanation | None = None,
 ) -> Path:
-    """Returns the folder of the results.
-
-    Args:
-        mask, centre, diameter: a nodule's mask, or its centre in DICOM patient coordinates and its diameter, in mm.
-        compare_with: a plain ViT's run, whose attention is shown beside this run's.
-        dicom: whether to write the results as DICOM too.
-        overrides: as for `Predictor.load`.
+    """Args:
+    other_patients: whether the page shows the similar cases' pictures.
+    dicom: whether to write the result as DICOM too.
+    comparison: a plain ViT's explanation of the same case, whose attention is shown beside this one's.
     """
-    regions = _regions(mask, centre, diameter)
-    predictor = Predictor.load(run, **overrides)
-    name = "explanation-demo" if predictor.demo else "explanation"
-    folder = results_folder({"output_dir": output_dir and str(output_dir)}, name)
-    if (folder / PAGE).exists():
-        raise UserError(f"{folder}: already holds {PAGE}. Choose another output folder.")
-    _check_marking(predictor, existing(image), regions)
-    other = _plain_vit(compare_with, predictor) if compare_with else None
+    with results_folder(folder.expanduser().absolute(), "") as folder:
+        run = why.fold.bundle.root
+        pages = {"report": (run.parent if len(why.readings) > 1 else run) / "report.html", "atlas": run / "atlas.html"}
+        links = {name: Path(os.path.relpath(page, folder.resolve())).as_posix() for name, page in pages.items() if page.is_file()}
+        page = case_page(why, title, other_patients, comparison, links)
+        if dicom:
+            from dcmm_monai.dicom import write_results
 
-    case = Case(Path(image.absolute().name.removesuffix(".gz")).stem, "", image, regions=regions)
-    explanation = explain(predictor, case)
-    page = case_page(explanation, validation_figures(predictor), explain(other, case) if other else None)
-    if dicom:
-        from dcmm_monai.dicom import write_results
-
-        write_results(explanation, folder / "dicom")
-    write_predictions(folder, explanation.predictions)
-    write_text(folder / PAGE, page)
-    print(*_in_words(explanation), f"Open {folder / PAGE}", sep="\n")
+            write_results(why, folder / "dicom")
+        for row in why.rows:
+            for name, values in why.maps_on(row).items():
+                with atomic(folder / "maps" / f"{name}{f'-picture_{row + 1}' * (row != why.row)}.npy") as draft:
+                    np.save(draft, values)
+        if why.lesion and why.lesion.outline:
+            write_mask(why.lesion.outline, why.lesion.volume, folder / "outline.nii.gz")
+        write_predictions(folder, why.predictions)
+        write_json(folder / "explanation.json", why.to_dict())
+        write_text(folder / PAGE, page)
     return folder
 
 
-def validation_figures(predictor: Predictor) -> dict[str, Any] | None:
-    """The run's summary of its validation cases, if it has one for the kind of inference in use."""
-    metrics = read_json(path) if (path := predictor.bundle.root / "metrics.json").is_file() else {}
-    inference = "prototypes" if predictor.by_prototypes else "heads"
-    return metrics.get("validation") if metrics.get("inference") == inference else None
+def holds_many(model: Model, source: Any) -> bool:
+    """A table, a folder of pictures, or a file with several marks. A matrix may look like a table, and lists no images."""
+    if isinstance(source, Nodule):
+        return source.marks is not None and len(model.read(source).cases) > 1
+    if not isinstance(source, Path) or not source.exists():
+        return False
+    if source.is_dir():
+        return not model.folds[0].input.marked or any(map(is_table, source.iterdir()))
+    return is_table(source) and [case.image for case in model.read(source).cases] != [source.parent.resolve() / source.name]
 
 
-def _regions(mask: Path | None, centre: Sequence[float] | None, diameter: float | None) -> tuple[Region, ...]:
-    if centre is None and diameter is None:
-        return (MaskFile(existing(mask)),) if mask else ()
-    if mask:
-        raise UserError("give either --mask, or --centre and --diameter, not both")
-    if centre is None or diameter is None:
-        raise UserError("--centre and --diameter go together: give both, in mm")
-    if len(centre) != 3 or not all(map(math.isfinite, centre)):
-        raise UserError("--centre takes three numbers X,Y,Z: DICOM patient coordinates in mm")
-    return (Sphere((centre[0], centre[1], centre[2]), diameter),)
+def explain_case(
+    model: Model, case: Any, output_dir: Path, asked: Mapping[str, Any], compare_with: Path | None = None, **options: Any
+) -> None:
+    """`asked` are arguments of `Model.explain`, and `options` of `save_explanation`."""
+    with results_folder(output_dir.absolute(), "") as folder:
+        other = _plain_vit(compare_with, model) if compare_with else None
+        why = model.explain(case, **asked)
+        save_explanation(why, folder, comparison=other and other.explain(case, **asked), **options)
+    lines = [*wording.cautions(why), *wording.results(why), *wording.terms(why), *wording.sizes(why)]
+    lines += ["To have a result all the same, add --insist."] * (not why.has_result)
+    print(*lines, f"Research use only. Open {folder / PAGE}", sep="\n")
 
 
-def _check_marking(predictor: Predictor, image: Path, regions: tuple[Region, ...]) -> None:
-    noun = predictor.task.case_noun
-    if predictor.bundle.kind is Kind.NODULES:
-        if not regions:
-            raise UserError(f"this model rates a {noun} that you mark: give --mask, or --centre X,Y,Z --diameter MM")
-    elif regions:
-        raise UserError("this model reads the whole image: leave out --mask, --centre and --diameter")
-    elif image.is_dir():
-        raise UserError(f"{image}: is a folder, and this model explains one {noun}. Give its file.")
+def explain_cases(model: Model, data: Any, output_dir: Path, asked: Mapping[str, Any], title: str = "", **options: Any) -> None:
+    """Each case gets a numbered folder. Those that can be read are written before the others are raised as one error."""
+    with results_folder(output_dir.absolute(), "") as folder:
+        cohort, problems, entries, tables = model.read(data), Problems(), [], list[Predictions]()
+        for number, case in enumerate(tqdm(cohort.cases, "Explaining", unit="case", delay=2), 1):
+            with problems.at(case.origin):
+                why, place = model.explain(case, **asked), Path("cases", str(number).zfill(len(str(len(cohort.cases)))))
+                save_explanation(why, folder / place, title, **options)
+                entries.append(index_entry(why, (place / PAGE).as_posix()))
+                tables.append(why.predictions)
+        for exclusion in cohort.exclusions:
+            problems.add(exclusion.case_id, exclusion.reason)
+        if tables:
+            slices = [each.slices for each in tables if each.slices is not None]
+            write_predictions(folder, Predictions(pd.concat([each.cases for each in tables]), pd.concat(slices) if slices else None))
+            write_text(folder / "index.html", index_page(entries, model.name, model.demo, title))
+            print(*[wording.DEMO] * model.demo, *cohort.notes, f"Explained {len(tables)} cases. Open {folder / 'index.html'}", sep="\n")
+        raise_failures(problems, folder)
 
 
-def _plain_vit(run: Path, predictor: Predictor) -> Predictor:
-    other = Predictor.load(run, device=str(predictor.hardware.device))
-    if not isinstance(predictor.network, ViT):
-        raise UserError(f"--compare-with is for a DCMM run, and this is a {type(predictor.network).__name__}")
-    if type(other.network) is not ViT:
-        raise UserError(f"{run}: holds a {type(other.network).__name__}; give a run trained with --baseline vit")
-    ours, theirs = (
-        (each.task.target.name, each.task.target.values, each.task.target.question) for each in (predictor, other)
-    )
+def _plain_vit(run: Path, model: Model) -> Model:
+    other, network = Model.load(run, model.bundle.config["device"]), model.folds[0].network
+    if not isinstance(network, ViT):
+        raise UserError(f"--compare-with is for a DCMM run, and this is a {type(network).__name__}")
+    if type(other.folds[0].network) is not ViT:
+        raise UserError(f"{run}: holds a {type(other.folds[0].network).__name__}; give a run trained with --baseline vit")
+    ours, theirs = ((own.name, own.values, own.question) for own in (model.task.target, other.task.target))
     if ours != theirs:
         raise UserError(f"{run}: predicts {theirs[0]} ({', '.join(theirs[1])}), not {ours[0]} ({', '.join(ours[1])})")
     return other
-
-
-def _in_words(explanation: Explanation) -> list[str]:
-    target = explanation.target
-    figures = [] if target.rating is None else [f"rating {target.rating:.2f}"]
-    figures += [f"probability of {name} {chance:.3f}" for name, chance in target.probabilities.items()]
-    figures += ["not calibrated"] if target.probabilities and not explanation.calibrated else []
-    return [
-        *(["DEMO: this model was trained on generated images. It is of no clinical use."] if explanation.demo else []),
-        f"{target.label.caption}: {target.word} ({', '.join(figures)}). Research use only.",
-        *([f"But {target.label.question_word} reaches its threshold."] if explanation.finding_beside_answer else []),
-        *(f"Flagged: {flag}." for flag in explanation.flags),
-    ]

@@ -6,27 +6,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from timm.layers import to_2tuple
+
 from dcmm_monai.cohorts import describe
 from dcmm_monai.cohorts.cohort import Cohort
 from dcmm_monai.cohorts.image_table import only_table
 from dcmm_monai.cohorts.labels import NO_PATIENTS
 from dcmm_monai.errors import UserError
 from dcmm_monai.files import check_unused, copy_files, new_folder, read_json, write_json
-from dcmm_monai.runs.baking import data_format
+from dcmm_monai.inputs import Input, MatrixInput, NoduleInput, PictureInput
 from dcmm_monai.runs.bundle import Bundle
+from dcmm_monai.runs.configs import copy_belongings, data_format
 from dcmm_monai.runs.folder import check_not_shipped, load_weights
-from dcmm_monai.runs.kinds import Kind
 from dcmm_monai.runs.settings import WHOLE_DATA
 from dcmm_monai.runs.shipped import SHIPPED, find_bundle, shipped_names
 from dcmm_monai.tables import Table
 from dcmm_monai.task import Task
 from dcmm_monai.workflows.data import existing
 from dcmm_monai.workflows.derive_task import Statements, describe_task, task_of_table, with_finding
-from dcmm_monai.workflows.survey import in_colour, kind_of_rows, modalities
+from dcmm_monai.workflows.detect import in_colour, kind_of_rows, modalities
+from dcmm_monai.workflows.starting import with_outputs
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
-_READERS = {Kind.NODULES: "LidcReader", Kind.MATRICES: "AdniReader", Kind.PICTURES: "OwnDataReader"}
-_RECIPES = {Kind.NODULES: "lidc_hiervit", Kind.MATRICES: "adni_dcmm", Kind.PICTURES: "chestxray_dcmm"}
+_READERS = {NoduleInput: "LidcReader", MatrixInput: "AdniReader", PictureInput: "OwnDataReader"}
+_RECIPES = {NoduleInput: "lidc_hiervit", MatrixInput: "adni_dcmm", PictureInput: "chestxray_dcmm"}
 _RECIPE_WITH_ATTRIBUTES = "derm7pt_hiervit"
 
 
@@ -51,7 +54,7 @@ def _copy(source: Bundle, folder: Path) -> None:
         if "format_version" in source.metadata:
             _write(draft, source, source.task, source.metadata)
         else:
-            for part in ("configs", "docs", "scripts"):
+            for part in ("configs", "docs", "scripts", "LICENSE"):
                 copy_files(source.root / part, draft / part)
 
 
@@ -59,31 +62,30 @@ def _derive(name: str, folder: Path, data: Path, stated: Statements, parent: Pat
     """Returns what to give as the data: the table, where a folder holds one."""
     start = _starting_point(name, parent)
     table = only_table(data, stated.open_task())
-    kind = kind_of_rows(table) if table else Kind.PICTURES
-    if start and (own := start.kind) != kind:
-        single_slices = (own, kind) == (Kind.NODULES, Kind.PICTURES) and table is not None and table.has("mask")
+    kind = kind_of_rows(table) if table else PictureInput
+    if start and (own := type(start.input)) != kind:
+        single_slices = (own, kind) == (NoduleInput, PictureInput) and table is not None and table.has("mask")
         if not single_slices:
-            raise UserError(f"{start.root.name} is for {own}, and {data} holds {kind}")
+            raise UserError(f"{start.root.name} is for {own.name}, and {data} holds {kind.name}")
         kind = own
-    generic = _RECIPE_WITH_ATTRIBUTES if stated.attributes and kind is Kind.PICTURES else _RECIPES[kind]
+    generic = _RECIPE_WITH_ATTRIBUTES if stated.attributes and kind is PictureInput else _RECIPES[kind]
     bundle = (start or Bundle.open(SHIPPED / generic)).changed(
         {"cohort": {"_target_": f"dcmm_monai.cohorts.{_READERS[kind]}"}} | WHOLE_DATA
     )
-    if stated.attributes and "push" not in bundle.config:
+    if stated.attributes and "prototype_inference" not in bundle.config:
         raise UserError(f"--attributes need HierViT, and the network of {bundle.root.name} has none")
 
     task = _asked_task(table, stated, bundle, named=bool(start), fine_tuning=bool(parent))
-    task, data = replace(task, case_noun="nodule") if kind is Kind.NODULES else task, table.path if table else data
+    task, data = replace(task, case_noun="nodule") if kind is NoduleInput else task, table.path if table else data
     cohort: Cohort = bundle.build("cohort").read(data, task)
     if not all(case.patient_id for case in cohort.cases):
         raise UserError(f"{data}: names no patients. {NO_PATIENTS}")
-    found = ("CT",) if kind is Kind.NODULES else modalities(cohort.cases)
+    found = ("CT",) if kind is NoduleInput else modalities(cohort.cases)
     use = replace(task.intended_use, modalities=task.intended_use.modalities or found)
-    task = replace(cohort.task, target=with_finding(cohort.task.target, stated), intended_use=use)
-    if kind is Kind.PICTURES and not start:
+    task = replace(cohort.task.with_target(with_finding(cohort.task.target, stated)), intended_use=use)
+    if kind is PictureInput and not start:
         bundle = bundle.changed(_any_picture(3 if in_colour(cohort.cases) else 1))
-    sizes = {f"network_def#{key}": value for key, value in task.heads.items()}
-    bundle = bundle.changed(sizes | {"parent": parent and str(parent.resolve())})
+    bundle = with_outputs(bundle, task).changed({"parent": parent and str(parent.resolve())})
     if not _NAME.fullmatch(name) or _is_bundle(name):
         name = folder.name if _NAME.fullmatch(folder.name) else "own_data"
     with new_folder(folder) as draft:
@@ -91,7 +93,7 @@ def _derive(name: str, folder: Path, data: Path, stated: Statements, parent: Pat
 
     print(describe(cohort), describe_task(task, _patients(table, task)), sep="\n\n")
     network = bundle.resolved("network_def")
-    inputs = f"{'colour' if network['in_channels'] == 3 else 'grey'} {kind}" if kind is Kind.PICTURES else kind
+    inputs = f"{'colour' if network['in_channels'] == 3 else 'grey'} {kind.name}" if kind is PictureInput else kind.name
     origin = f", fine-tuned from {parent}" if parent else f", with the recipe of {start.root.name}" if start else ""
     print(f"{'Network':<10} {network['_target_'].rpartition('.')[2]} for {inputs}{origin}")
     return data
@@ -143,18 +145,18 @@ def _any_picture(channels: int) -> dict[str, Any]:
     }
 
 
-def _own_metadata(bundle: Bundle, task: Task, name: str, kind: Kind) -> dict[str, Any]:
+def _own_metadata(bundle: Bundle, task: Task, name: str, kind: type[Input]) -> dict[str, Any]:
     """It says nothing of the recipe's own data, and holds no text from the user's."""
     network = bundle.resolved("network_def")
-    shape = (network["in_channels"], network["img_size"], network["img_size"])
-    layout = data_format(bundle, shape, sum(1 if label.ordinal else len(label.classes) for label in task.labels))
-    if kind is Kind.PICTURES:
+    shape = (network["in_channels"], *to_2tuple(network["img_size"]))
+    layout = data_format(bundle, shape, sum(label.width for label in task.labels))
+    if kind is PictureInput:
         channels = ["grey"] if shape[0] == 1 else ["red", "green", "blue"]
         layout["inputs"]["image"] |= {"modality": "n/a", "channel_def": dict(enumerate(channels))}
     return bundle.metadata | {
         "name": name,
         "task": "As configs/task.json defines it",
-        "description": f"A classifier of {kind}. configs/task.json defines what is predicted.",
+        "description": f"A classifier of {kind.name}. configs/task.json defines what is predicted.",
         "data_source": "The user's own data",
         "network_data_format": layout,
     }
@@ -162,7 +164,7 @@ def _own_metadata(bundle: Bundle, task: Task, name: str, kind: Kind) -> dict[str
 
 def _write(folder: Path, bundle: Bundle, task: Task, metadata: dict[str, Any]) -> None:
     """Overlays and the metadata's keys are a shipped bundle's: a run's own describe its model."""
-    configs, shipped = folder / "configs", SHIPPED / _RECIPES[Kind.PICTURES] / "configs"
+    configs, shipped = folder / "configs", SHIPPED / _RECIPES[PictureInput] / "configs"
     write_json(configs / "train.json", bundle.config)
     for overlay in ("evaluate.json", "inference.json"):
         write_json(configs / overlay, read_json(shipped / overlay))
@@ -171,7 +173,7 @@ def _write(folder: Path, bundle: Bundle, task: Task, metadata: dict[str, Any]) -
         {key: metadata[key] for key in read_json(shipped / "metadata.json") if key in metadata},
     )
     task.save(configs / "task.json")
-    copy_files(bundle.root / "scripts", folder / "scripts")
+    copy_belongings(bundle, folder)
 
 
 def _patients(table: Table | None, task: Task) -> str:

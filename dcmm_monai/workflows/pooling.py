@@ -2,35 +2,37 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from dcmm_monai.cohorts.cohort import Cohort
-from dcmm_monai.engines.predictions import Predictions
 from dcmm_monai.engines.predictor import Predictor
+from dcmm_monai.engines.tables import Predictions
 from dcmm_monai.errors import UserError
+from dcmm_monai.explain import Explanation, explain
+from dcmm_monai.explain.maps import UNTESTED
 from dcmm_monai.files import read_json
 from dcmm_monai.metrics import Baselines, by_fold, summarise
 from dcmm_monai.reports import CohortReport
 from dcmm_monai.runs.bundle import Bundle
 from dcmm_monai.task import Task
 from dcmm_monai.workflows.compare import task_of
-from dcmm_monai.workflows.gallery import gallery
+from dcmm_monai.workflows.data import TrainingData
 from dcmm_monai.workflows.results import (
     PROTOTYPE_INFERENCE,
     flow_of,
+    gallery,
     read_predictions,
     write_prototype_inference,
     write_results,
 )
 
 
-def pool_folds(folder: Path, folds: Sequence[Path], cohort: Cohort, device: str) -> CohortReport:
+def pool_folds(folder: Path, folds: Sequence[Path], data: TrainingData, device: str) -> CohortReport:
     """Write the pooled tables, metrics and report into `folder`."""
-    task, first = task_of(folds[0]), Bundle.open(folds[0])
+    task, first, cohort = task_of(folds[0]), Bundle.open(folds[0]), data.unsplit
     if any(task_of(fold) != task for fold in folds):
         raise UserError(f"{folder}: an attribute is rated for so few patients that some folds cannot learn it")
     metrics = [read_json(fold / "metrics.json") for fold in folds]
@@ -52,13 +54,17 @@ def pool_folds(folder: Path, folds: Sequence[Path], cohort: Cohort, device: str)
     elif unscored := len(cohort.cases) - len(pooled.cases):
         notes.append(f"{unscored:,} cases were not scored, since the parent run was trained on their patients.")
     fold_of, cases = pooled.cases.set_index("case_id")["fold"], {case.case_id: case for case in cohort.cases}
-    model = lru_cache(1)(lambda fold: Predictor.load(fold, device=device))
+    model = cache(lambda fold: Predictor.load(fold, device=device))
+
+    def explained(case_id: str) -> Explanation:
+        return explain([model(folds[fold_of[case_id]])], cases[case_id], samples=data.cache[cases[case_id]])
+
     report = CohortReport(
         task=task,
         cases=pooled.cases,
         slices=pooled.slices,
         summary=summarise(task, pooled.cases, pooled.slices, baselines, 0.5),
-        calibrated=all(model(fold).calibrated for fold in folds),
+        calibrated=all(model(fold).calibration()[label.name].fitted for fold in folds for label in task.targets),
         demo=metrics[0]["demo"],
         model_name=first.metadata["name"],
         network=first.config["network_def"]["_target_"].rpartition(".")[2],
@@ -66,7 +72,10 @@ def pool_folds(folder: Path, folds: Sequence[Path], cohort: Cohort, device: str)
         scored="validation" if validation else "cross-validation",
         flow=replace(flow_of(cohort), splits={}),
         notes=notes,
-        gallery=gallery(task, pooled.cases, lambda case_id: (model(folds[fold_of[case_id]]), cases[case_id])),
+        gallery=gallery(task, pooled.cases, explained),
+        overlap_checked=data.ancestry.complete,
+        explanations=_pooled_tests([own.get("explanations", {}) for own in metrics]),
+        shortcuts=_pooled_tests([own.get("shortcuts", {}) for own in metrics]) | data.shortcuts(),
     )
     write_results(folder, report, extra)
     return report
@@ -74,6 +83,16 @@ def pool_folds(folder: Path, folds: Sequence[Path], cohort: Cohort, device: str)
 
 def baselines_of(folds: Sequence[Path]) -> dict[int, Baselines]:
     return {index: Baselines.from_dict(read_json(fold / "baselines.json")) for index, fold in enumerate(folds)}
+
+
+def _pooled_tests(parts: Sequence[Any], key: str = "") -> Any:
+    """The folds' tests of their explanations as one: mean figures, summed counts, and the verdict of most."""
+    if isinstance(parts[0], dict):
+        shared = (name for name in parts[0] if name not in ("interval", "gain", "note") and all(name in own for own in parts))
+        return {name: _pooled_tests([own[name] for own in parts], name) for name in shared}
+    if isinstance(parts[0], str | bool) or None in parts:
+        return next((word for word in parts if 2 * parts.count(word) > len(parts)), UNTESTED if key == "verdict" else None)
+    return sum(parts) if key == "n" else sum(parts) / len(parts)
 
 
 def _pooled(folds: Sequence[Path], task: Task, summaries: Sequence[dict[str, Any]]) -> Predictions:

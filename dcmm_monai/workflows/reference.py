@@ -10,12 +10,12 @@ import numpy as np
 from dcmm_monai.cohorts.cohort import Cohort
 from dcmm_monai.cohorts.image_table import only_table
 from dcmm_monai.cohorts.reader import Reader
-from dcmm_monai.engines.predictions import Estimate, Predictions, label_table
-from dcmm_monai.engines.predictor import Predictor, mean_threshold
+from dcmm_monai.engines.predictor import Predictor, joint_calibration
+from dcmm_monai.engines.tables import Predictions, label_table
 from dcmm_monai.errors import UserError
-from dcmm_monai.metrics import Baselines, finding_of
+from dcmm_monai.metrics import Baselines
 from dcmm_monai.tables import header_key, spelling
-from dcmm_monai.task import Label, Task
+from dcmm_monai.task import Classes, Task
 
 
 def read_against_reference(reader: Reader, path: Path, task: Task, config: dict[str, Any]) -> Cohort:
@@ -30,7 +30,7 @@ def read_against_reference(reader: Reader, path: Path, task: Task, config: dict[
     column = table.header(str(config["reference"]))
     name = "reference" if header_key(column) == header_key(task.target.name) else header_key(column)
     asked = replace(
-        task, target=Label(name, title=column), attributes=(), checklist="", columns=task.columns | {name: column}
+        task, targets=(Classes(name, title=column),), attributes=(), checklist="", columns=task.columns | {name: column}
     )
     cohort = reader.read(table.path, asked)
     target = cohort.task.target
@@ -42,7 +42,7 @@ def read_against_reference(reader: Reader, path: Path, task: Task, config: dict[
         )
     judged = replace(
         cohort.task,
-        target=replace(target, finding=finding),
+        targets=(replace(target, finding=finding),),
         reference_standard=column,
         reference_is_outcome=config["reference_is_outcome"] is True,
     )
@@ -53,13 +53,15 @@ def read_against_reference(reader: Reader, path: Path, task: Task, config: dict[
     return replace(cohort, task=judged, notes=(*cohort.notes, note))
 
 
-def against_reference(
-    predictions: Predictions, cohort: Cohort, trained: Task, members: Sequence[Predictor]
-) -> tuple[Predictions, Baselines]:
-    """The model's probability of its finding, as that of the reference's finding."""
-    own, target = predictions.cases, cohort.task.target
-    chance = own[trained.target.probability_column(trained.target.question)].to_numpy()
+def against_reference(predictions: Predictions, cohort: Cohort, folds: Sequence[Predictor]) -> tuple[Predictions, Baselines]:
+    """The model's probability of its finding, as that of the reference's finding.
+
+    Of its own columns only the answers stay: what is true of them was not read.
+    """
+    own, trained, target = predictions.cases, folds[0].task.target, cohort.task.target
+    chance = own[trained.probability_column(trained.question)].to_numpy()
     probabilities = np.stack([chance if value == target.finding else 1 - chance for value in target.classes], 1)
-    table = label_table(cohort.task, cohort.cases, [Estimate(None, probabilities)], mean_threshold(members))
+    calibration = {target.name: joint_calibration(folds)[trained.name]}
+    table = label_table(cohort.task, cohort.cases, {target.name: probabilities}, calibration, np.isnan(chance))
     table = table.join(own[own.columns.difference(table.columns, sort=False)].dropna(axis=1, how="all"))
     return Predictions(table, None), Baselines.fit(cohort.task, table)

@@ -1,44 +1,49 @@
 """Predictions, metrics and the cohort report, as training, evaluation and cross-validation write them."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from dcmm_monai.cohorts.cohort import Cohort
 from dcmm_monai.cohorts.linking import patient_key
-from dcmm_monai.engines.predictions import Predictions
+from dcmm_monai.engines.predictor import Predictor, joint_calibration, tabulate
+from dcmm_monai.engines.scoring import Scored
+from dcmm_monai.engines.tables import Predictions
 from dcmm_monai.errors import UserError
-from dcmm_monai.files import write_json, write_text
-from dcmm_monai.reports import CohortReport, Flow, cohort_report
+from dcmm_monai.explain import Explanation
+from dcmm_monai.files import claimed, write_json, write_text
+from dcmm_monai.metrics import Baselines, summarise
+from dcmm_monai.reports import CohortReport, Flow, GalleryItem, cohort_report, worst_cases
+from dcmm_monai.reports.case import gallery_item
 from dcmm_monai.runs.folder import check_place, new_folder_name
-from dcmm_monai.runs.settings import path_setting
 from dcmm_monai.tables import write_table
-from dcmm_monai.task import Task
+from dcmm_monai.task import THRESHOLD_RULE, Task
 from dcmm_monai.workflows.compare import read_scored
 
 PROTOTYPE_INFERENCE = "prototype_inference"
+_RESULTS = ("predictions.csv", "slices.csv", "metrics.json", "report.html", "failures.csv", "unfinished")
 
 
-def results_folder(config: dict[str, Any], name: str) -> Path:
-    """Where to write, which is never over earlier results."""
-    folder = path_setting(config, "output_dir") or new_folder_name(name)
+@contextmanager
+def results_folder(folder: Path | None, name: str) -> Iterator[Path]:
+    """Where to write, which is never over earlier results, nor where another process is writing."""
+    folder = folder or new_folder_name(name)
     check_place(folder)
-    for file in ("predictions.csv", "slices.csv", "metrics.json", "report.html", "failures.csv", "unfinished"):
-        if (folder / file).exists():
-            raise UserError(f"{folder}: already holds {file}. Choose another output folder.")
-    return folder
+    with claimed(folder):
+        for file in (*_RESULTS, "explanation.html", "explanation.json", "index.html"):
+            if (folder / file).exists():
+                raise UserError(f"{folder}: already holds {file}. Choose another output folder.")
+        yield folder
 
 
 def write_predictions(folder: Path, predictions: Predictions) -> None:
     if predictions.slices is not None:
         write_table(folder / "slices.csv", predictions.slices)
     write_table(folder / "predictions.csv", predictions.cases)
-
-
-def write_prototype_inference(folder: Path, task: Task, predictions: Predictions) -> None:
-    """The same cases decided by prototypes, as a folder that `compare` takes."""
-    write_predictions(folder / PROTOTYPE_INFERENCE, predictions)
-    task.save(folder / PROTOTYPE_INFERENCE / "task.json")
 
 
 def read_predictions(folder: Path, task: Task) -> Predictions:
@@ -48,12 +53,78 @@ def read_predictions(folder: Path, task: Task) -> Predictions:
     )
 
 
+def threshold_of(folds: Sequence[Predictor], by_prototypes: bool | None = None) -> float:
+    """The first target's."""
+    threshold = joint_calibration(folds, by_prototypes)[folds[0].task.target.name].threshold
+    return 0.5 if threshold is None else threshold
+
+
+def report_on(
+    folds: Sequence[Predictor],
+    cohort: Cohort,
+    predictions: Predictions,
+    baselines: Baselines | None,
+    scored: Any,
+    validation_cases: int,
+    seen_patients: int = 0,
+) -> CohortReport:
+    first, threshold, calibrations = folds[0], threshold_of(folds), joint_calibration(folds)
+    network = type(first.network).__name__
+    return CohortReport(
+        task=cohort.task,
+        cases=predictions.cases,
+        slices=predictions.slices,
+        summary=summarise(cohort.task, predictions.cases, predictions.slices, baselines, threshold),
+        threshold=threshold,
+        threshold_rule=first.bundle.metadata.get("threshold_rule", THRESHOLD_RULE) if scored in ("external", "calibration") else THRESHOLD_RULE,
+        calibrated=all(calibrations[label.name].fitted for label in first.task.targets),
+        validation_cases=validation_cases,
+        demo=first.demo,
+        model_name=first.bundle.metadata["name"],
+        network=network if len(folds) == 1 else f"an ensemble of {len(folds)} {network} models",
+        inference="prototypes" if first.by_prototypes else "heads",
+        scored=scored,
+        flow=flow_of(cohort, seen_patients),
+        notes=cohort.notes,
+        validation=first.metrics.get("validation"),
+        explanations=first.metrics.get("explanations", {}),
+        shortcuts=first.metrics.get("shortcuts", {}),
+    )
+
+
+def gallery(task: Task, table: pd.DataFrame, explained: Callable[[str], Explanation]) -> dict[str, GalleryItem]:
+    """The worst errors, `explained` by their case id. One whose file has gone meanwhile is listed without a picture."""
+    items = {}
+    for case_id in worst_cases(task, table):
+        with suppress(UserError):
+            items[case_id] = gallery_item(explained(case_id))
+    return items
+
+
+def by_prototypes(
+    folder: Path, folds: Sequence[Predictor], scores: Sequence[Sequence[Scored]], baselines: Baselines | None
+) -> dict[str, Any]:
+    """For HierViT's heads: write the same cases as decided by prototypes, and return their part of metrics.json."""
+    if scores[0][0].prototype_scores is None or folds[0].by_prototypes:
+        return {}
+    task, tables = folds[0].task, tabulate(folds, scores, by_prototypes=True)
+    write_prototype_inference(folder, task, tables)
+    return {PROTOTYPE_INFERENCE: summarise(task, tables.cases, tables.slices, baselines, threshold_of(folds, True), 0)}
+
+
+def write_prototype_inference(folder: Path, task: Task, predictions: Predictions) -> None:
+    """As a folder that `compare` takes."""
+    write_predictions(folder / PROTOTYPE_INFERENCE, predictions)
+    task.save(folder / PROTOTYPE_INFERENCE / "task.json")
+
+
 def write_results(folder: Path, report: CohortReport, extra: dict[str, Any]) -> None:
     """`metrics.json` comes last, so it stands only beside complete results."""
     write_predictions(folder, Predictions(report.cases, report.slices))
     write_text(folder / "report.html", cohort_report(report))
     about = {"demo": report.demo, "scored": report.scored, "inference": report.inference}
-    write_json(folder / "metrics.json", {**about, **report.summary, **extra})
+    tests = {"explanations": report.explanations, "shortcuts": report.shortcuts}
+    write_json(folder / "metrics.json", {**about, **report.summary, **tests, **extra})
 
 
 def flow_of(cohort: Cohort, seen_patients: int = 0) -> Flow:

@@ -1,7 +1,8 @@
-"""Training: from a bundle and a data set to a run folder."""
+"""Training: from a bundle and a data set to a run folder. The config builds the parts, and this runs them."""
 
 import hashlib
 import json
+import os
 import shutil
 import tempfile
 import time
@@ -17,46 +18,65 @@ import torch
 from dcmm_monai.cohorts import describe
 from dcmm_monai.engines.fitting import Fitting
 from dcmm_monai.engines.hardware import Hardware
-from dcmm_monai.engines.inheriting import inherit, unrated_attributes
-from dcmm_monai.errors import UserError, interruptible
-from dcmm_monai.files import read_json
-from dcmm_monai.networks import Network
-from dcmm_monai.networks.baselines import TIMM_BASELINES, baseline_definition
-from dcmm_monai.runs.baking import portable_config
+from dcmm_monai.errors import interruptible
+from dcmm_monai.model import Model
 from dcmm_monai.runs.bundle import Bundle
-from dcmm_monai.runs.folder import RunInProgress, check_not_shipped, check_same, new_folder_name
-from dcmm_monai.runs.settings import RUNS, Settings
+from dcmm_monai.runs.configs import portable_config
+from dcmm_monai.runs.folder import RunInProgress, check_not_shipped, check_one_model, check_same, new_folder_name
+from dcmm_monai.runs.settings import RUNS, check_settings, path_setting
 from dcmm_monai.runs.tracking import Tracker
-from dcmm_monai.workflows.data import TrainingData, is_demo, training_data
+from dcmm_monai.workflows.calibrate import check_bounds_can_be_set
+from dcmm_monai.workflows.data import TrainingData
 from dcmm_monai.workflows.finish import finish
+from dcmm_monai.workflows.starting import shaped_by_data, with_encoder
 
-_PARTS = ("loss", "sampler", "optimizer", "schedule", "augmentation", "push", "inferer", "postprocessing")
+_QUICK_TO_BUILD = ("network_def", "loss", "sampler", "optimizer", "schedule", "augmentation", "push", "leave_out")
+
+
+def train(bundle: str | Path, overlays: tuple[str | Path, ...] = (), **options: Any) -> Model:
+    """Train as `python -m monai.bundle run` does, and return the run's model.
+
+    Args:
+        bundle: a shipped bundle's name, or a bundle's or a run's folder.
+        overlays: further configs: "paper", or JSON files.
+        options: keys of `train.json`, such as `dataset_dir`, `output_dir` and `epochs`. Give a nested one as
+            `**{"optimizer#lr": 1e-4}`. Without `dataset_dir`, the run is a demo on generated images.
+    """
+    overrides = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in options.items()}
+    recipe = Bundle.open(bundle, overlays=overlays, overrides=overrides)
+    return Model.load(train_bundle(recipe), recipe.config["device"])
+
+
+def is_demo(config: dict[str, Any]) -> bool:
+    """Whether the model will have learned from generated images, itself or through its parent."""
+    parent = path_setting(config, "parent")
+    return not config["dataset_dir"] or bool(parent and check_one_model(parent)["demo"])
 
 
 @interruptible()
-def train(bundle: Bundle, within: str | None = None, rotating: bool = False) -> Path:
-    """Returns the run's folder. `within` is the MLflow run to nest this one in; for `rotating` see `training_data`."""
-    started = time.monotonic()
-    bundle = _with_baseline(bundle)
-    settings = Settings.of(bundle.config)
-    hardware = Hardware.choose(bundle.config["device"], bundle.config["precision"]).joined()
-    demo = is_demo(settings)
+def train_bundle(bundle: Bundle, within: str | None = None) -> Path:
+    """Returns the run's folder. `within` is the MLflow run to nest this one in."""
+    started, config = time.monotonic(), bundle.config
+    check_settings(config)
+    hardware, demo, resume = bundle.build("hardware", bundle.parser("hardware")), is_demo(config), config["resume"]
     name = bundle.metadata["name"] + "-demo" * demo
-    run = RunInProgress(hardware.gather([settings.output_dir or new_folder_name(name)])[0])
-    if not (settings.resume and run.finished):
-        run.check_free(settings.resume)
-    for folder in (settings.cache_dir, *([] if settings.tracking_uri else [RUNS.absolute()])):
+    run = RunInProgress(hardware.gather([path_setting(config, "output_dir") or new_folder_name(name)])[0])
+    if not (resume and run.finished):
+        run.check_free(resume)
+    for folder in (path_setting(config, "cache_dir") or RUNS.absolute(), *([] if config["tracking_uri"] else [RUNS.absolute()])):
         check_not_shipped(folder, "Start the command from another folder.")
+    bundle = with_encoder(bundle)
     with torch.device("meta"):  # a mistyped option should not wait for the data
-        for part in ("network_def", *_PARTS):
+        for part in _QUICK_TO_BUILD:
             bundle.build(part)
 
-    with _data(bundle, settings, hardware, rotating) as (data, generated), ExitStack() as stack:
+    with _data(bundle, hardware) as (data, generated), ExitStack() as stack:
         hardware.say(describe(data.cohort))
-        bundle = _shaped_by_data(bundle, settings, data, hardware)
+        check_bounds_can_be_set(data.cohort.task, data.cohort.part("val"), config)
+        bundle = shaped_by_data(bundle, data, hardware)
         setup = setup_of(bundle, data)
-        new_tracker = partial(Tracker, settings.tracking_uri, name, run.folder.name, run.record, within)
-        if settings.resume and run.finished:
+        new_tracker = partial(Tracker, config["tracking_uri"], name, run.folder.name, run.record, within)
+        if resume and run.finished:
             check_same(run.folder, Bundle.open(run.folder).metadata["setup"], setup)
             if hardware.rank == 0 and run.record.exists():  # it was stopped while MLflow took its results
                 with new_tracker() as unclosed:
@@ -65,25 +85,28 @@ def train(bundle: Bundle, within: str | None = None, rotating: bool = False) -> 
                 run.tidy()
             hardware.say(f"Already finished: {run.folder}")
             return run.folder
-        network = _starting_network(bundle, settings, data, hardware, resuming=run.checkpoint.exists())
-        fitting = Fitting(bundle, settings, data.cohort, data.cache, network, hardware)
 
-        tracker = None
+        built = partial(bundle.build, parser=bundle.parser(data=data, hardware=hardware))
+        torch.manual_seed(config["seed"])
+        network, tracker = built("network"), None
         if hardware.rank == 0:
             stack.enter_context(run.claim(setup))
+        fitting = Fitting(built("train#trainer"), built("validate#evaluator"), built("push"))
+        built("initialize")
+        if hardware.rank == 0:
             tracker = stack.enter_context(new_tracker())
             tracker.parameters(_settings_of(bundle))
         hardware.say(f"Training {type(network).__name__} on {hardware}, into {run.folder}")
         try:
-            fitting.run(run.checkpoint, tracker.metrics if tracker else lambda *_: None)
-            report = finish(bundle, data, fitting, run.results, setup)
-            if tracker and report:
+            fitting.run(run.checkpoint, config["checkpoint_seconds"], tracker.metrics if tracker else lambda *_: None)
+            finish(bundle, data, fitting, run.results, setup, demo)
+            if tracker:
                 if generated:
                     shutil.copytree(generated, run.results / "demo_data")
                 run.publish()
                 tracker.results(run.folder)
         except (KeyboardInterrupt, OSError):
-            options = "" if settings.resume else f" with --resume true --output_dir {run.folder}"
+            options = "" if resume else f" with --resume true --output_dir {run.folder}"
             hardware.say(f"\nTo go on, repeat the command{options}")
             raise
     hardware.gather([])  # no rank leaves before the run is whole
@@ -92,61 +115,20 @@ def train(bundle: Bundle, within: str | None = None, rotating: bool = False) -> 
     return run.folder
 
 
-def _with_baseline(bundle: Bundle) -> Bundle:
-    """`--baseline NAME` replaces the network and, unless others are asked for, its pretrained weights."""
-    if (name := bundle.config.get("baseline")) is None:
-        return bundle
-    changes = {"baseline": None, "network_def": baseline_definition(name, bundle.config["network_def"])}
-    recipes = (file for config in ("train", "paper") if (file := bundle.root / "configs" / f"{config}.json").is_file())
-    usual, weights = [read_json(file).get("pretrained") for file in recipes], bundle.config["pretrained"]
-    if name in TIMM_BASELINES and weights in usual and weights != "random":
-        changes["pretrained"] = f"timm/{TIMM_BASELINES[name]}"  # type: ignore[assignment]
-    return bundle.changed(changes)
-
-
-def _shaped_by_data(bundle: Bundle, settings: Settings, data: TrainingData, hardware: Hardware) -> Bundle:
-    """The network gets the task's outputs and the samples' size, and no decoder that nothing would hold to masks."""
-    channels, side, _ = data.shape
-    changes: dict[str, Any] = data.cohort.task.heads | {"in_channels": channels, "img_size": side}
-    outlined = any(data.cache.layouts[case.case_id].outlined.any() for case in data.cohort.part("train"))
-    frozen = settings.parent and unrated_attributes(data.cohort)
-    if bundle.config["network_def"].get("decoder_depth") is not None and not outlined and not frozen:
-        hardware.say("No training case has a mask, so the model will draw no outlines.")
-        changes["decoder_depth"] = None
-    return bundle.changed({f"network_def#{key}": value for key, value in changes.items()})
-
-
 @contextmanager
-def _data(
-    bundle: Bundle, settings: Settings, hardware: Hardware, rotating: bool
-) -> Iterator[tuple[TrainingData, Path | None]]:
+def _data(bundle: Bundle, hardware: Hardware) -> Iterator[tuple[TrainingData, Path | None]]:
     """The user's data or, only if none is named, a generated cohort and its folder."""
-    if settings.dataset_dir:
-        yield training_data(bundle, settings, rotating=rotating, hardware=hardware), None
+    if bundle.config["dataset_dir"]:
+        yield bundle.build("data", bundle.parser("data", hardware=hardware)), None
         return
     hardware.say("DEMO: there is no --dataset_dir, so this run learns from generated images. It is of no clinical use.")
     with tempfile.TemporaryDirectory() as scratch:
         generated = Path(scratch, "demo_data")
         generated.mkdir()
         bundle.build("cohort").write_demo(generated, bundle.task)
-        settings = replace(settings, dataset_dir=generated, cache_dir=Path(scratch, "cache"))
-        yield training_data(bundle, settings, demo=True), generated
-
-
-def _starting_network(
-    bundle: Bundle, settings: Settings, data: TrainingData, hardware: Hardware, resuming: bool
-) -> Network:
-    torch.manual_seed(settings.seed)
-    network = bundle.build("network_def")
-    if not isinstance(network, Network):
-        raise UserError("network_def must be a subclass of dcmm_monai.networks.Network")
-    if settings.parent:
-        hardware.say(inherit(network, bundle, data.cohort, settings.parent))
-    elif settings.pretrained == "random":
-        hardware.say("Starting from random weights, as asked.")
-    elif not resuming:
-        network.load_pretrained(settings.pretrained)
-    return network
+        places = {"dataset_dir": generated, "cache_dir": Path(scratch, "cache"), "hardware": None}
+        data = bundle.build("data", bundle.parser("data", **places))
+        yield replace(data, cohort=replace(data.cohort, demo=True)), generated
 
 
 def _settings_of(bundle: Bundle) -> dict[str, Any]:

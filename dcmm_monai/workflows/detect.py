@@ -12,25 +12,25 @@ from dcmm_monai.images.matrix import MATRIX_SUFFIXES
 from dcmm_monai.images.metadata import dicom_facts
 from dcmm_monai.images.picture import load_picture, picture_format, reading
 from dcmm_monai.images.volume_files import open_volume
-from dcmm_monai.runs.kinds import Kind
+from dcmm_monai.inputs import Input, MatrixInput, NoduleInput, PictureInput
 from dcmm_monai.tables import Table
 
 _LOOKED_AT = 50
 
 
-def kind_of_rows(table: Table) -> Kind:
+def kind_of_rows(table: Table) -> type[Input]:
     """A row is a nodule if it says so, or if it marks a place in a volume."""
     if any(map(table.has, ("nodule_id", "centre_z", "center_z"))):
-        return Kind.NODULES
+        return NoduleInput
     images = (named_path(row, "image") for row in table.rows)
     if (first := next((image for image in images if image.exists()), None)) is None:
-        return Kind.PICTURES
+        return PictureInput
     if first.suffix.casefold() in MATRIX_SUFFIXES:
-        return Kind.MATRICES
+        return MatrixInput
     with suppress(UserError):
         if table.has("mask") and open_volume(first).shape[0] > 1:
-            return Kind.NODULES
-    return Kind.PICTURES
+            return NoduleInput
+    return PictureInput
 
 
 def in_colour(cases: Sequence[Case]) -> bool:
