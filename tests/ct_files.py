@@ -1,8 +1,11 @@
 """A small generated CT, written the ways that scanners and converters store one."""
 
+import highdicom
 import nibabel
 import numpy as np
+import pydicom
 from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.sr.codedict import codes
 
 from dcmm_monai.images.regions import Sphere
 
@@ -52,3 +55,43 @@ def write_series(folder, values=HU, order=(0, 1, 2), flipped=(), without=(), **t
         file.update(header | tags)
         file.save_as(folder / file.SOPInstanceUID, enforce_file_format=True)
     return folder
+
+
+def item(**tags):
+    dataset = Dataset()
+    dataset.update(tags)
+    return dataset
+
+
+def edit_series(folder, change):
+    """Rewrites each file after `change(dataset)`, and gives the data sets in the order of their numbers."""
+    files = sorted(map(pydicom.dcmread, folder.iterdir()), key=lambda file: file.InstanceNumber)
+    for file in files:
+        change(file)
+        file.save_as(file.filename)
+    return files
+
+
+def write_study(folder, tilted=False):
+    """A series with all that a SEG or an SR copies. A tilt moves each slice 0.37 mm back, and rounds positions."""
+
+    def tilt(file):
+        x, y, z = file.ImagePositionPatient
+        file.ImagePositionPatient = [x, round(y + tilted * 0.3712 * file.InstanceNumber, 1), z]
+
+    blank = ["PatientID", "PatientName", "PatientBirthDate", "PatientSex", "StudyID", "AccessionNumber"]
+    tags = {"StudyDate": "20200101", "StudyTime": "1200", "FrameOfReferenceUID": "1.2.4", "Manufacturer": "none"}
+    write_series(folder, ImageType=["ORIGINAL", "PRIMARY", "AXIAL"], **dict.fromkeys(blank, ""), **tags)
+    return edit_series(folder, tilt)
+
+
+def write_seg(path, images, labels, names=("nodule",), kind="BINARY"):
+    """`labels` number the segments from 1. The one called lung is an anatomical structure."""
+    categories = {"lung": codes.SCT.AnatomicalStructure}
+    segments = [
+        highdicom.seg.SegmentDescription(n, name, categories.get(name, codes.SCT.Tissue), codes.SCT.Nodule, "MANUAL")
+        for n, name in enumerate(names, 1)
+    ]
+    identity = (uid.generate_uid(), 2, uid.generate_uid(), 1, "none", "none", "1", "1")
+    highdicom.seg.Segmentation(images, labels, kind, segments, *identity).save_as(path)
+    return path

@@ -11,6 +11,7 @@ from dcmm_monai.cohorts.pylidc_database import RATINGS, Annotation, Scan, group_
 from dcmm_monai.errors import Problems, UserError
 from dcmm_monai.images.outlines import SAME_SLICE_MM
 from dcmm_monai.images.series import Series, find_series
+from dcmm_monai.images.stacks import first_at_each_position
 from dcmm_monai.task import Task
 
 REGISTER = "LIDC-IDRI"
@@ -36,7 +37,7 @@ def read_archive(folder: Path, task: Task, labelled: bool) -> tuple[Cohort, dict
     for scan in scans:
         series = found[scan.series_uid]
         absent = _absent_slices(scan, series, quirks)
-        files = tuple(instance.path for instance in series.slices)
+        files = tuple(instance.path for instance in first_at_each_position(series.slices))
         for name, annotations in name_nodules(scan).items():
             regions = tuple(annotation.contours for annotation in annotations)
             if any(z in absent for region in regions for z, _, _ in region.rings):

@@ -41,7 +41,8 @@ def black_and_white(values: np.ndarray, stated_white: int = 0) -> tuple[float, f
         return 0, 1
     if high <= 255 and _nearly_all(lit % 1 == 0):
         return 0, 255
-    if high <= 65535 and (_nearly_all(lit % 257 == 0) or _nearly_all(lit % 256 == 0)):  # 8 bits, saved as 16
+    widened = _nearly_all(lit % 257 == 0) or _nearly_all(lit % 256 == 0)  # 8 bits, saved as 16
+    if high <= 65535 and widened and len(np.unique(lit)) > 16:
         return 0, 65535
     ramps = [(0.8 * white, 0.9 * white, white) for white in (255, *_USUAL_WHITES)]
     ramps.append((stated_white / 4, stated_white / 2, stated_white))

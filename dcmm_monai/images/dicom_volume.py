@@ -83,7 +83,7 @@ class _Decoder:
                     " give each a folder or a file of its own"
                 )
         if len(indices) > _ALTERNATING and (np.diff(indices) == 1).all():
-            self._check_one_body(slices[:, ::4, ::4])
+            self._check_one_body(slices[:, :: max(slices[0].size // 2**14, 1)])
         return slices
 
     def _slice(self, instance: Instance) -> np.ndarray:
@@ -99,9 +99,9 @@ class _Decoder:
             return np.where(padding, np.float32(AIR_HU), values)
 
     def _check_one_body(self, slices: np.ndarray) -> None:
-        """Where two breath-holds alternate, each slice is more like the next but one than like its neighbour."""
+        """Where two breath-holds alternate, each slice is more like the next but one than like a neighbour."""
         near, far = (np.abs(slices[step:] - slices[:-step]).mean(axis=(1, 2)) for step in (1, 2))
-        if (np.minimum(near[1:], near[:-1]) > 1.1 * far).all():
+        if (np.maximum(near[1:], near[:-1]) > 1.15 * far).all():
             raise UserError(
                 f"{self.source}: the slices of two acquisitions alternate in this series; give each a folder of its own"
             )

@@ -59,6 +59,9 @@ def nifti_affine(header: nibabel.Nifti1Header) -> np.ndarray | None:
             "its header contradicts itself: the sform and the qform put the voxels in different places."
             " Convert it again, or set the wrong one's code to 0"
         )
+    for axis in axes:  # where the direction cosines were rounded, pixdim is the more exact
+        if abs((ratio := header["pixdim"][1 + axis] / np.linalg.norm(affine[:3, axis])) - 1) < 2e-3:
+            affine[:3, axis] *= ratio
     return affine[:3] * [[-1], [-1], [1]] * _MM_PER_UNIT.get(int(header["xyzt_units"]) & 7, 1)
 
 

@@ -1,7 +1,7 @@
 """From a mask's own geometry to the (n, 3) voxels of a volume."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,13 +31,19 @@ def check_same_scan(header: Dataset, volume: Volume) -> None:
     """Coordinates mean nothing in another frame of reference. A file that names the volume's series is believed."""
     if not volume.dicom:
         return
-    image, named = read_header(volume.dicom[0]), defaultdict(set)
-    for element in header.iterall():
-        if element.keyword in ("FrameOfReferenceUID", "ReferencedFrameOfReferenceUID", "SeriesInstanceUID"):
-            named[element.keyword.removeprefix("Referenced")].add(element.value)
-    ours, theirs = image.get("FrameOfReferenceUID"), named["FrameOfReferenceUID"] - {"", None}
-    if ours and theirs and ours not in theirs and image.SeriesInstanceUID not in named["SeriesInstanceUID"]:
+    image, named = read_header(volume.dicom[0]), list(_identifiers(header))
+    ours, theirs = image.get("FrameOfReferenceUID"), {uid for keyword, uid in named if "Frame" in keyword}
+    if ours and theirs and ours not in theirs and ("SeriesInstanceUID", image.SeriesInstanceUID) not in named:
         raise UserError(f"was made on another scan than {volume.source} (their Frame of Reference UIDs differ)")
+
+
+def _identifiers(item: Dataset) -> Iterator[tuple[str, str]]:
+    for keyword in item.dir("FrameOfReferenceUID", "SeriesInstanceUID"):
+        if uid := item.get(keyword):
+            yield keyword, str(uid)
+    for keyword in set(item.dir("Sequence")) - {"ROIContourSequence", "PerFrameFunctionalGroupsSequence"}:  # large
+        for child in item[keyword].value if item[keyword].VR == "SQ" else ():
+            yield from _identifiers(child)
 
 
 def place_mask(mask: Volume, value: float, volume: Volume) -> np.ndarray:

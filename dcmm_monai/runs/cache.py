@@ -78,7 +78,7 @@ def _read(entry: Path, kind: type[Layout]) -> dict[str, Any]:
 def _stamps(case: Case) -> list[tuple[str, int, int, int]]:
     """What changes with any of the case's files, also with one that is replaced by an older one of equal size."""
     paths = [*case.image] if isinstance(case.image, tuple) else [case.image]
-    paths += [region.path for region in case.regions if isinstance(region, MaskFile)]
+    paths += [each.path for each in case.regions if isinstance(each, MaskFile) and isinstance(each.path, Path)]
     stamps = []
     for path in paths:
         for file in data_files(path) if path.is_dir() else [path, *_data_beside(path)]:

@@ -12,7 +12,9 @@ from PIL import Image
 from pydicom import Dataset, uid
 
 from dcmm_monai.errors import UserError
+from dcmm_monai.images.memory import InMemory
 from dcmm_monai.images.picture import dicom_patient_id, is_picture, load_picture
+from tests.ct_files import item
 
 RNG = np.random.default_rng(0)
 GREY = RNG.integers(0, 256, (20, 30), dtype=np.uint8)
@@ -83,6 +85,42 @@ def test_tiff_in_which_zero_is_white(tmp_path, pixels, white):
     assert_shows(path, 1 - pixels / white)
 
 
+@pytest.mark.parametrize("suffix", ["pgm", "bmp", "gif", "webp", "jp2", "tga", "pcx"])
+def test_whatever_pillow_opens(tmp_path, suffix):
+    Image.fromarray(GREY).save(tmp_path / f"a.{suffix}", lossless=True)
+    path = (tmp_path / f"a.{suffix}").rename(tmp_path / "a")
+    assert is_picture(path)
+    assert_shows(path, GREY / 255)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.mpo"])
+def test_a_preview_is_no_second_frame(tmp_path, name):
+    Image.fromarray(GREY).save(tmp_path / name, append_images=[Image.new("L", (6, 4))], save_all=True)
+    assert load_picture(tmp_path / name).pixels.shape == (1, 20, 30)
+
+
+@pytest.mark.parametrize("pixels", [GREY, DEEP, COLOUR, np.dstack([COLOUR, GREY]), GREY > 99])
+def test_a_picture_in_memory_equals_its_file(tmp_path, pixels):
+    Image.fromarray(pixels).save(path := tmp_path / "a.png")
+    with Image.open(path) as opened:
+        for value in (pixels, Image.fromarray(pixels), opened, sitk.ReadImage(path)):
+            np.testing.assert_array_equal(load_picture(InMemory(value, "a")).pixels, load_picture(path).pixels)
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        (np.stack([GREY] * 3), "A volume needs its geometry"),
+        (sitk.Image(4, 5, 6, sitk.sitkUInt8), "4 × 5 × 6 voxels"),
+        (np.zeros((0, 4)), "is empty"),
+        ([[1]], "is a list"),
+    ],
+)
+def test_what_is_in_memory_and_no_picture(value, cause):
+    with pytest.raises(UserError, match=f"^image 2: .*{cause}"):
+        load_picture(InMemory(value, "image 2"))
+
+
 def test_palette_and_alpha(tmp_path):
     palette = RNG.integers(0, 256, (256, 3), dtype=np.uint8)
     indexed = Image.fromarray(GREY)
@@ -122,6 +160,8 @@ WINDOWED = np.clip((DEEP - 600.0) / 800, 0, 1)
         (DEEP, {"WindowCenter": 1000, "WindowWidth": 800, "VOILUTFunction": "LINEAR_EXACT"}, WINDOWED),
         (DEEP, {**WINDOW, "VOILUTFunction": "SIGMOID"}, 1 / (1 + np.exp(-4 * (DEEP - 1000.5) / 801))),
         (DEEP.astype(np.int16) * 2 - 3000, {**WINDOW, "RescaleSlope": 0.5, "RescaleIntercept": 1500}, WINDOWED),
+        (DEEP, {**WINDOW, "VOILUTSequence": [Dataset()], "ModalityLUTSequence": [Dataset()]}, WINDOWED),
+        (DEEP, {"SharedFunctionalGroupsSequence": [item(FrameVOILUTSequence=[item(**WINDOW)])]}, WINDOWED),
         (DEEP, {**WINDOW, "PresentationLUTShape": "INVERSE"}, 1 - WINDOWED),
         (4095 - DEEP, {"photometric": "MONOCHROME1"}, DEEP / 4095),
         (4095 - DEEP, {"photometric": "MONOCHROME1", "PresentationLUTShape": "INVERSE"}, DEEP / 4095),
@@ -141,6 +181,16 @@ def test_a_look_up_table_goes_before_the_window(tmp_path, bits, vr):
     table.add_new("LUTData", vr, entries.tobytes() if vr == "OW" else entries.tolist())
     dicom(tmp_path / "a", DEEP, VOILUTSequence=[table], **WINDOW)
     assert_shows(tmp_path / "a", entries[np.clip(DEEP.astype(int) - 500, 0, 1999)] / (2**bits - 1))
+
+
+@pytest.mark.parametrize("implicit", [False, True])
+def test_a_look_up_table_from_a_negative_value_that_fills_12_of_16_bits(tmp_path, implicit):
+    table = Dataset()
+    table.add_new("LUTDescriptor", "SS", [4096, -2048, 16])
+    table.add_new("LUTData", "OW", np.arange(4096, dtype="<u2").tobytes())
+    dicom(tmp_path / "a", DEEP, VOILUTSequence=[table], RescaleSlope=1, RescaleIntercept=-2048)
+    Dataset(pydicom.dcmread(tmp_path / "a")).save_as(tmp_path / "b", implicit_vr=implicit)
+    assert_shows(tmp_path / "b", DEEP / 4095)
 
 
 def test_padding_is_black_and_sets_no_range(tmp_path):

@@ -8,6 +8,7 @@ from PIL import Image
 
 from dcmm_monai import transforms as T
 from dcmm_monai.errors import UserError
+from dcmm_monai.images.memory import InMemory
 from dcmm_monai.images.regions import MaskFile, RunLengths
 
 GREY = np.random.default_rng(0).integers(0, 256, (64, 96), dtype=np.uint8)
@@ -53,6 +54,44 @@ def test_a_square_of_oblong_pixels_stays_square_unless_stretched(mode, sides):
     pixels[8:24, 48:80] = 1
     square = T.FitPictured(64, mode)(sample_of(pixels, spacing=(2, 1)))["image"][0] > 0.5
     assert (square.any(1).sum(), square.any(0).sum()) == sides
+
+
+@pytest.mark.parametrize(("mode", "sides"), [("pad", (56, 56)), ("crop", (84, 84)), ("stretch", (56, 84))])
+def test_an_oblong_size_is_height_then_width(mode, sides):
+    fitted = T.FitPictured([224, 336], mode)(sample_of(np.pad(np.ones((100, 100)), 150)))
+    square = fitted["image"][0] > 0.5
+    assert square.shape == (224, 336)
+    assert (square.any(1).sum(), square.any(0).sum()) == sides
+    assert fitted["to_source"] @ (111.5, 167.5, 1) == pytest.approx((199.5, 199.5), abs=0.6)
+
+
+@pytest.mark.parametrize(
+    ("shape", "settings", "kept"),
+    [
+        *((shape, {}, (450, 450)) for shape in [(512, 768), (532, 768), (474, 626)]),
+        ((300, 600), {}, (300, 450)),
+        ((1536, 1024), {}, (900, 900)),
+        ((1536, 1024), {"reference_side": None}, (450, 450)),
+    ],
+)
+def test_a_centre_crop_keeps_its_share_of_a_larger_picture(shape, settings, kept):
+    assert T.CentreCropPictured(450, **settings)(sample_of(np.zeros(shape)))["image"].shape[1:] == kept
+
+
+@pytest.fixture(scope="module")
+def one_scene():
+    """A bright disc with a lesion in it, at 24 megapixels and at 1."""
+    rows, columns = np.ogrid[:400, :600]
+    scene = (np.hypot(rows - 200, columns - 290) < 180) * (100 + 40 * np.sin(rows / 30) * np.cos(columns / 40))
+    small = Image.fromarray((scene + 100 * (np.hypot(rows - 150, columns - 330) < 25)).astype(np.uint8))
+    return [InMemory(small.resize(size, Image.Resampling.BILINEAR), "scene") for size in ((6000, 4000), (1224, 816))]
+
+
+@pytest.mark.parametrize("step", [T.CentreCropPictured(450), T.CropFundusd(), T.NormalizeMammogramd(), lambda x: x])
+def test_one_and_24_megapixels_give_the_same_input(one_scene, step):
+    steps = Compose([T.LoadPictured(), step, T.FitPictured(224), T.NormalizeContrastd()])
+    large, small = (steps({"image": image})["image"] for image in one_scene)
+    assert (large - small).abs().mean() < 0.015
 
 
 def test_fine_stripes_do_not_alias():
