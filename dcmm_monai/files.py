@@ -1,17 +1,22 @@
 """Finding users' files, and writing ours so that none is ever seen half-written."""
 
+import errno
 import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from dcmm_monai.errors import UserError
 
-_LITTER = {"__macosx", "thumbs.db", "desktop.ini"}
+_LITTER = {"__macosx", "thumbs.db", "desktop.ini", "lost+found", "system volume information", "$recycle.bin"}
+_CLAIMED: ContextVar[tuple[Path, ...]] = ContextVar("claimed", default=())
 
 
 def is_litter(name: str) -> bool:
@@ -21,8 +26,15 @@ def is_litter(name: str) -> bool:
 
 def data_files(folder: Path) -> Iterator[Path]:
     """Every data file below `folder`, in a fixed order. Linked folders are followed, but not round in a circle."""
+
+    def refuse(error: OSError) -> None:
+        if isinstance(error, PermissionError):
+            raise UserError(
+                f"{error.filename}: you have no permission to read this folder, whose files would be missed"
+            )
+
     above: dict[Path, set[Path]] = {}
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         here = Path(parent)
         above[here] = {here.resolve(), *above.get(here.parent, ())}
         folders[:] = sorted(f for f in folders if not is_litter(f) and (here / f).resolve() not in above[here])
@@ -37,10 +49,44 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         yield draft
         draft.replace(path)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # A failed write names no file.
+            error.filename = error.filename or str(path)
+        raise
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        draft.unlink(missing_ok=True)
+        shutil.rmtree(draft, ignore_errors=True)
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Hold an output folder against other processes and threads. Look at what it holds only inside the block.
+
+    A folder that is made here is removed again if it stays empty. A killed process holds nothing.
+    """
+    if folder.resolve() in _CLAIMED.get():
+        yield
+        return
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder}: is a file, not a folder")
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(path := folder / ".dcmm-monai.lock").acquire(timeout=0).lock
+    except Timeout:
+        raise UserError(f"{folder}: another process is writing into it. Choose another output folder.") from None
+    token = _CLAIMED.set((*_CLAIMED.get(), folder.resolve()))
+    try:
+        yield
+    finally:
+        _CLAIMED.reset(token)
+        with suppress(OSError):  # While it is held, so that nobody else holds it. Windows removes it on release.
+            path.unlink()
+        lock.release()
+        with suppress(OSError):
+            for empty in made:
+                empty.rmdir()
 
 
 def check_unused(folder: Path) -> None:
@@ -53,20 +99,27 @@ def new_folder(folder: Path) -> Iterator[Path]:
     """A hidden folder to fill, whose content becomes that of the absent or empty `folder` when the block succeeds."""
     check_unused(folder)
     if not folder.exists():
-        with atomic(folder) as draft:
-            draft.mkdir()
-            yield draft
+        try:
+            with atomic(folder) as draft:
+                draft.mkdir()
+                yield draft
+        except OSError as error:  # A folder is never renamed over one that has been filled or claimed meanwhile.
+            if error.filename2 != str(folder) or not folder.exists():
+                raise
+            raise UserError(f"{folder}: another process has written into it. Choose another output folder.") from None
         return
     # A mount point or a working directory cannot be replaced, so the files move into it.
-    draft = folder / f".draft-{uuid.uuid4().hex[:8]}"
-    draft.mkdir()
-    try:
-        yield draft
+    with claimed(folder):
         check_unused(folder)
-        for path in list(draft.iterdir()):
-            path.rename(folder / path.name)
-    finally:
-        shutil.rmtree(draft)
+        draft = folder / f".draft-{uuid.uuid4().hex[:8]}"
+        draft.mkdir()
+        try:
+            yield draft
+            check_unused(folder)
+            for path in list(draft.iterdir()):
+                path.rename(folder / path.name)
+        finally:
+            shutil.rmtree(draft)
 
 
 def copy_files(source: Path, target: Path) -> None:

@@ -1,7 +1,10 @@
+import subprocess
+import sys
+
 import pytest
 
 from dcmm_monai.errors import UserError
-from dcmm_monai.files import atomic, data_files, new_folder, read_json, write_json
+from dcmm_monai.files import atomic, claimed, data_files, new_folder, read_json, write_json
 
 
 def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(tmp_path):
@@ -32,3 +35,30 @@ def test_data_files_pass_over_litter_and_circles_but_no_link_hides_a_folder(tmp_
     (tmp_path / "a" / "up").symlink_to(tmp_path)
     (tmp_path / "alias").symlink_to(tmp_path / "b")
     assert list(data_files(tmp_path)) == [tmp_path / name for name in ("a/1.png", "alias/2.png", "b/2.png")]
+
+
+def test_a_claim_holds_against_another_process_until_that_is_killed(tmp_path):
+    holding = "import pathlib\nfrom dcmm_monai.files import claimed\nwith claimed(pathlib.Path('out')): input('.')"
+    with subprocess.Popen([sys.executable, "-c", holding], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        assert other.stdout.read(1) == b"."
+        for enter in (claimed, new_folder):
+            with pytest.raises(UserError, match="another process"), enter(tmp_path / "out"):
+                pass
+        other.kill()
+    with claimed(tmp_path / "out"), new_folder(tmp_path / "out") as draft:
+        (draft / "ours").touch()
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["ours"]
+
+
+def test_a_claim_that_wrote_nothing_leaves_nothing(tmp_path):
+    with pytest.raises(KeyError), claimed(tmp_path / "a" / "b"):
+        raise KeyError
+    assert not list(tmp_path.iterdir())
+
+
+def test_of_two_that_start_into_an_absent_folder_the_first_to_finish_keeps_it(tmp_path):
+    with pytest.raises(UserError, match="another process"), new_folder(tmp_path / "out") as slow:
+        (slow / "slow").touch()
+        with new_folder(tmp_path / "out") as quick:
+            (quick / "quick").touch()
+    assert [path.name for path in tmp_path.rglob("*")] == ["out", "quick"]
