@@ -48,7 +48,7 @@ def _is_afni(path: Path) -> bool:
 
 
 def _correlations(series: np.ndarray) -> np.ndarray:
-    """Pearson's r (n, n) of (time points, n) series. A constant or empty region, outside the scan, has no connections."""
+    """Pearson's r (n, n) of (time points, n) series. A constant or empty region, outside the scan, gets 0."""
     top = series[: len(series.T)]
     if top.shape == top.T.shape and np.allclose(top, top.T, equal_nan=True):
         raise UserError(f"holds a {len(top)} × {len(top)} matrix in {len(series)} rows, where time series are expected")
@@ -126,13 +126,14 @@ def _read_text(path: Path) -> Matrix:
     names: list[str] = []
     if corner or _are_names(top[1:]) or (len(rows) > len(top) and _counts_up(top)):
         rows, side = rows[1:], side[1:]
-        names = top[-len(rows) :]
+        names = top
     if _are_names(side) and (len(rows) > len(rows[0]) or _is_afni(path)):
         raise UserError(
             f"its {len(rows)} rows are named, and it is not square. Time series need a column for each region"
         )
     if corner or _are_names(side) or (len(rows[0]) == len(rows) + 1 and _counts_up(side)):
         rows = [row[1:] for row in rows]
+        names = names[-len(rows[0]) :]
         if _are_names(names) and names != side and sorted(names) == sorted(side):
             raise UserError("the rows and the columns list the regions in different orders")
         names = side if _are_names(side) else names
@@ -140,11 +141,20 @@ def _read_text(path: Path) -> Matrix:
         if len(row) != len(rows[0]):
             raise UserError(f"row {number} of the matrix has {len(row)} values, but row 1 has {len(rows[0])}")
     _check_shape((len(rows), len(rows[0])), _is_afni(path))
+    _check_commas([cell for row in rows for cell in row])
     values = [[_number(cell) for cell in row] for row in rows]
     for number, parsed in enumerate(values):
         if None in parsed:
             raise UserError(f"row {number + 1} of the matrix: {rows[number][parsed.index(None)]!r} is not a number")
     return Matrix(np.array(values), tuple(names) if _are_names(names) else ())
+
+
+def _check_commas(cells: Sequence[str]) -> None:
+    """Counts such as 528 and 1,196 could be read with a decimal comma."""
+    marked = [cell for cell in cells if "," in cell]
+    counts = any(cell.isdecimal() and int(cell) > 1 for cell in cells) if marked else False
+    if counts and all(re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", cell) for cell in marked):
+        raise UserError(f"the comma in {marked[0]} could mark thousands or decimals; save it without thousands marks")
 
 
 def _cells(path: Path) -> list[list[str]]:

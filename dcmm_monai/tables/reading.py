@@ -1,22 +1,22 @@
 """Reading a table however it was saved: its separator, its sheet and its header."""
 
 import csv
-import io
+import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice, zip_longest
 from pathlib import Path
-from typing import Any
 
 from dcmm_monai.errors import Problems, UserError
 from dcmm_monai.tables.table import Row, Table
-from dcmm_monai.tables.text import header_key
+from dcmm_monai.tables.text import header_key, read_text
 from dcmm_monai.tables.workbooks import WORKBOOK_SUFFIXES, read_workbook
 
 MAX_ROWS = 1_000_000
 MAX_BYTES = 512 * 2**20
 _HEADER_WITHIN = 50
 _Wanted = Sequence[tuple[str, ...]]
+_Rows = Sequence[tuple[str, ...]]
 
 
 def is_table(path: Path) -> bool:
@@ -38,36 +38,20 @@ def read_table(
     """
     choices = {name: (given,) if isinstance(given, str) else given for name, given in (aliases or {}).items()}
     wanted = [choices.get(name, (name,)) for name in required]
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise UserError(f"{path}: is larger than the limit of {MAX_BYTES >> 20} MB for a table")
-        sheets = _sheets(path, wanted)
-    except UnicodeError:
-        raise UserError(f"{path}: is not UTF-8 text; save it as 'CSV UTF-8' or as XLSX") from None
-    except OSError as error:
-        raise UserError(f"{path}: cannot be read ({error.strerror})") from error
-    starts = {name: _header_at(rows, wanted) for name, rows in sheets.items() if any(map(any, rows))}
-    if not starts:
-        raise UserError(f"{path}: is empty")
-    fitting = [name for name, start in starts.items() if not _absent(sheets[name][start], wanted)]
-    if len(fitting) > 1 and wanted:
-        raise UserError(f"{path}: the sheets {', '.join(fitting)} could each be the table; keep one")
-    name = (fitting or list(starts))[0]
-    rows, start = sheets[name], starts[name]
-    if fitting:
-        keys = set(map(header_key, rows[start]))
+    rows = _sheet(path, wanted)
+    headers = rows[start := _header_at(rows, wanted)]
+    if not (absent := _absent(headers, wanted)):
+        keys = set(map(header_key, headers))
         chosen = {ours: max(given, key=lambda header: header_key(header) in keys) for ours, given in choices.items()}
-        return _filled(Table(path, rows[start], chosen), rows, start + 1)
-    absent = _absent(rows[start], wanted)
+        return _filled(Table(path, headers, chosen), rows, start + 1)
     if headerless and len(absent) == len(wanted):
         return _filled(Table(path, tuple(headerless), {}), rows, 0)
     # A row of data that is taken for the header may name a patient, so it is shown only if it is known to be one.
-    known = len(absent) < len(wanted)
-    has = f"it has {', '.join(filter(None, rows[start]))}" if known else "a header row must name them"
+    has = f"it has {', '.join(filter(None, headers))}" if len(absent) < len(wanted) else "a header row must name them"
     raise UserError(f"{path}: has no column {' or '.join(map(repr, absent))}; {has}")
 
 
-def _filled(table: Table, rows: Sequence[tuple[str, ...]], start: int) -> Table:
+def _filled(table: Table, rows: _Rows, start: int) -> Table:
     problems, separated = Problems(), table.path.suffix.casefold() not in WORKBOOK_SUFFIXES
     for line, cells in enumerate(rows[start:], start + 1):
         if any(cells) and cells != table.headers:
@@ -75,6 +59,8 @@ def _filled(table: Table, rows: Sequence[tuple[str, ...]], start: int) -> Table:
             if separated and any(cells[len(table.headers) :]):
                 cause = f"has {len(cells)} cells under {len(table.headers)} headers"
                 problems.add(row.where, f"{cause}; put values that hold the separator in quotes")
+    if table.rows and re.fullmatch(r"(grand )?totals?:?", next(filter(None, table.rows[-1].cells)), re.IGNORECASE):
+        table.rows.pop()
     if not table.rows:
         problems.add(str(table.path), "has no rows below its header")
     problems.raise_if_any()
@@ -92,44 +78,68 @@ def _header_at(rows: Sequence[Sequence[str]], wanted: _Wanted) -> int:
     return min(range(len(filled)), key=lambda at: (len(_absent(rows[at], wanted)), 3 * filled[at] <= 2 * max(filled)))
 
 
-def _sheets(path: Path, wanted: _Wanted) -> dict[str, list[tuple[str, ...]]]:
-    if path.suffix.casefold() not in WORKBOOK_SUFFIXES:
-        return {"": _text_rows(path, wanted)}
+def _sheet(path: Path, wanted: _Wanted) -> _Rows:
+    """The rows of the one sheet that has the wanted columns, and does not merely describe another's."""
     try:
-        return {name: _cleaned(path, rows) for name, rows in read_workbook(path, MAX_BYTES)}
-    except UserError:
+        if path.stat().st_size > MAX_BYTES:
+            raise UserError(f"{path}: is larger than the limit of {MAX_BYTES >> 20} MB for a table")
+        is_book = path.suffix.casefold() in WORKBOOK_SUFFIXES
+        found = read_workbook(path, MAX_BYTES) if is_book else [("", _text_rows(path, wanted))]
+        sheets = {name: rows for name, cells in found if any(map(any, rows := _cleaned(path, cells)))}
+    except (UserError, MemoryError):
         raise
-    except Exception as error:  # The two libraries raise a dozen kinds of error for damaged files.
-        raise UserError(f"{path}: cannot be read as a workbook ({error})") from error
+    except OSError as error:
+        raise UserError(f"{path}: cannot be read ({error.strerror})") from error
+    except Exception as error:  # The libraries raise a dozen kinds of error for damaged files.
+        raise UserError(f"{path}: cannot be read as a {'workbook' if is_book else 'table'} ({error})") from error
+    if not sheets:
+        raise UserError(f"{path}: is empty")
+    headers = {name: rows[_header_at(rows, wanted)] for name, rows in sheets.items()}
+    fitting = [name for name in sheets if not _absent(headers[name], wanted)]
+    tables = [name for name in fitting if not any(_lists(sheets[name], headers[n]) for n in fitting if n != name)]
+    if len(tables := tables or fitting) > 1 and wanted:
+        raise UserError(f"{path}: the sheets {', '.join(tables)} could each be the table; keep one")
+    return sheets[(tables or list(sheets))[0]]
 
 
-def _text_rows(path: Path, wanted: _Wanted) -> list[tuple[str, ...]]:
-    text = path.read_text(encoding="utf-8-sig")
+def _lists(rows: _Rows, headers: Sequence[str]) -> bool:
+    """Whether a column holds most of these headers, as in a data dictionary."""
+    keys, columns = set(map(header_key, headers)) - {""}, zip_longest(*rows[:1000], fillvalue="")
+    return any(len(keys.intersection(map(header_key, column))) > max(1, len(keys) / 2) for column in columns)
 
-    def split(text: str, separator: str, strict: bool) -> Any:
-        return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
 
-    def misfit(separator: str) -> tuple[int, int]:
-        rows = list(islice(split(text[: csv.field_size_limit()], separator, False), _HEADER_WITHIN)) or [[]]
+def _text_rows(path: Path, wanted: _Wanted) -> Iterator[list[str]]:
+    text = read_text(path)
+    lines, top = text.split("\n"), text[: csv.field_size_limit()].split("\n")
+
+    def fit(separator: str) -> tuple[int, int, int, str]:
+        rows = list(islice(csv.reader(top, delimiter=separator, skipinitialspace=True), _HEADER_WITHIN)) or [[]]
+        header = rows[_header_at(rows, wanted)]
         # Decimal commas can outnumber the separators in a row of data, but then the header stays in one piece.
-        return len(_absent(rows[_header_at(rows, wanted)], wanted)), -sum(len(cells) > 1 for cells in rows)
+        return -len(_absent(header, wanted)), sum(len(cells) > 1 for cells in rows), len(header), separator
 
-    reader = split(text, min("\t;,|", key=misfit), True)
+    *_, width, separator = max(map(fit, "\t;,|"), key=lambda scores: scores[:2])
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True, strict=True)
+    start, tight = 0, re.compile(re.escape(separator) + ("" if f"{separator} " in lines[0] else "(?! )"))
     try:
-        return _cleaned(path, reader)
+        for cells in reader:
+            # A cell may hold line breaks, but not lines that are rows of their own. Prose has a space after a comma.
+            own = [line for line in lines[start : reader.line_num] if line] if reader.line_num > start + 1 else []
+            if width > 1 and sum(len(tight.findall(line)) >= width - 1 for line in own) > max(1, len(own) / 2):
+                raise csv.Error(f"it makes one cell of the rows down to line {reader.line_num}")
+            start = reader.line_num
+            yield cells
     except csv.Error as error:
-        raise UserError(f"{path}, line {reader.line_num}: a quotation mark is out of place ({error})") from error
+        advice = "remove it, or save the table as XLSX"
+        raise UserError(f"{path}, line {start + 1}: a quotation mark is out of place ({error}); {advice}") from None
 
 
-def _cleaned(path: Path, rows: Iterable[Iterable[str]]) -> list[tuple[str, ...]]:
-    cleaned = []
-    for line, row in enumerate(rows):
-        cells = tuple(map(_plain, row))
-        if line > MAX_ROWS and any(cells):
-            raise UserError(f"{path}: has more than the limit of {MAX_ROWS:,} rows")
-        if line <= MAX_ROWS:
-            cleaned.append(cells)
-    return cleaned
+def _cleaned(path: Path, rows: Iterable[Iterable[str]]) -> _Rows:
+    cleaned = (tuple(map(_plain, row)) for row in rows)
+    kept = list(islice(cleaned, MAX_ROWS + 1))
+    if any(map(any, cleaned)):
+        raise UserError(f"{path}: has more than the limit of {MAX_ROWS:,} rows")
+    return kept
 
 
 def _plain(cell: str) -> str:

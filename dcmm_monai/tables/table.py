@@ -80,7 +80,7 @@ class Row:
     def number(self, name: str) -> float | None:
         if not (text := self.value(name)):
             return None
-        if math.isfinite(number := as_number(text)):
+        if math.isfinite(number := as_number(text.removesuffix("mm"))):
             return number
         raise UserError(f"{name} is {text!r}, which is not a number")
 
