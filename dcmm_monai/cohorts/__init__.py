@@ -9,7 +9,7 @@ from dcmm_monai.cohorts.inbreast import InbreastReader
 from dcmm_monai.cohorts.lidc import LidcReader
 from dcmm_monai.cohorts.own_data import OwnDataReader
 from dcmm_monai.cohorts.siim import SiimReader
-from dcmm_monai.cohorts.splits import check_split, split_cohort
+from dcmm_monai.cohorts.splits import check_split, count_folds, split_cohort
 from dcmm_monai.cohorts.summary import describe
 from dcmm_monai.cohorts.thinning import Thinning
 
@@ -24,6 +24,7 @@ __all__ = [
     "SiimReader",
     "Thinning",
     "check_split",
+    "count_folds",
     "describe",
     "link_duplicates",
     "split_cohort",

@@ -1,17 +1,33 @@
-"""Connectivity matrices with a table of subjects, such as those made from ADNI's scans."""
+"""Connectivity matrices with a table of subjects, such as those made from ADNI's scans, and ABIDE's."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from dcmm_monai.cohorts import abide
 from dcmm_monai.cohorts.cohort import Cohort
 from dcmm_monai.cohorts.own_data import ImageReader
+from dcmm_monai.files import data_files
 from dcmm_monai.tables import Table, spelling
 from dcmm_monai.task import Task
 
 
 class AdniReader(ImageReader):
-    layout = "a table with the columns subject, file, diagnosis, and one matrix (.csv, .txt, .npy, .mat) for each scan"
+    layout = (
+        "a table with the columns subject, file, diagnosis, and one matrix or time series (.csv, .txt, .1D, .npy, "
+        ".mat) for each scan; or ABIDE's Phenotypic_V1_0b_preprocessed1.csv with the files of one atlas"
+    )
+    tables = abide.TABLES
+
+    def read_published(self, files: Sequence[Path], task: Task) -> Cohort | None:
+        if not task.target.values:
+            task = replace(task, target=replace(task.target, classes=("control", "autism"), finding="autism"))
+        return abide.read_abide(files, task)
+
+    def read_unlabelled(self, path: Path, task: Task) -> Cohort:
+        files = list(data_files(path)) if path.is_dir() else []
+        return abide.read_abide(files, task, labelled=False) or super().read_unlabelled(path, task)
 
     def is_image(self, path: Path) -> bool:
         from dcmm_monai.images.matrix import MATRIX_SUFFIXES

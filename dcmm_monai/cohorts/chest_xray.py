@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dcmm_monai.cohorts.cohort import Case, Cohort
 from dcmm_monai.cohorts.own_data import ImageReader
-from dcmm_monai.cohorts.published import by_key
+from dcmm_monai.cohorts.published import by_key, passed_over
 from dcmm_monai.errors import Problems
 from dcmm_monai.task import Task
 
@@ -23,7 +23,7 @@ class ChestXrayReader(ImageReader):
         if 2 * sum(bool(_PATIENT.match(file.name)) for file in placed) <= len(placed):
             return None
         images, notes = by_key(placed, _case_id)
-        problems, cases = Problems(), []
+        problems, cases, others = Problems(), [], []
         for case_id, file in images.items():
             if patient := _PATIENT.match(file.name):
                 with problems.at(str(file)):
@@ -32,7 +32,10 @@ class ChestXrayReader(ImageReader):
                     cases.append(Case(case_id, patient[0], file, votes, split=split, origin=str(file)))
             elif self.is_image(file):
                 problems.add(str(file), "names no patient as personN_bacteria, personN_virus, IM-N or NORMAL2-IM-N do")
+            else:
+                others.append(file)
         problems.raise_if_any()
+        notes += passed_over(others)
         if count := sum(case.case_id.casefold().startswith("val/") for case in cases):
             notes += (f"The {count} images of val/ are too few to choose a model, and join those of train/.",)
         return Cohort(task, tuple(cases), notes=notes, register="ChestXray")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dcmm_monai.images.regions import Region
+from dcmm_monai.tables import header_key
 from dcmm_monai.task import Label, Task
 
 
@@ -22,6 +23,8 @@ class Case:
         split: train, val or test, where the data or `split_cohort` has said so.
         group: shared by patients who must stay on one side of a split because their images are copies.
         origin: the file and row that the case comes from, for messages.
+        augmented: whether the publisher made it from another case's image.
+        cells: its row of the table, for `cell`. They can identify the patient, so they are never written out.
     """
 
     case_id: str
@@ -33,6 +36,13 @@ class Case:
     split: str = ""
     group: str = ""
     origin: str = ""
+    augmented: bool = False
+    cells: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+
+    def cell(self, column: str) -> str:
+        """Its value in any column of its table, or in a subgroup; empty where it has none."""
+        subgroups = {header_key(name): value for name, value in self.subgroups.items()}
+        return self.cells.get(header_key(column)) or subgroups.get(header_key(column), "")
 
     def consensus(self, label: Label) -> float | None:
         votes = self.votes.get(label.name)

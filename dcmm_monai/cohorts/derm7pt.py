@@ -1,13 +1,15 @@
 """The seven-point checklist dermoscopy set."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from dcmm_monai.cohorts.cohort import Case, Cohort
-from dcmm_monai.cohorts.labels import read_subgroups, read_votes
+from dcmm_monai.cohorts.labels import read_votes
 from dcmm_monai.cohorts.own_data import ImageReader
 from dcmm_monai.cohorts.published import published_table
+from dcmm_monai.cohorts.subgroups import read_cells, read_subgroups
 from dcmm_monai.errors import Problems, UserError
 from dcmm_monai.tables import locate, read_table, spelling
 from dcmm_monai.task import Task
@@ -55,7 +57,8 @@ class Derm7ptReader(ImageReader):
                     raise UserError(f"none of {', '.join(INDEX_FILES.values())} has its index, {index}")
                 subgroups = read_subgroups(row, ["sex", "location", "level_of_diagnostic_difficulty"])
                 image = row.path("derm", images)
-                cases[number] = Case(number, number, image, votes, (), subgroups, splits[index], origin=row.where)
+                case = Case(number, number, image, votes, (), subgroups, splits[index], origin=row.where)
+                cases[number] = replace(case, cells=read_cells(row))
         problems.raise_if_any()
         note = "The release names no patients: each lesion counts as one."
         return Cohort(task, tuple(cases.values()), notes=(note,), register="derm7pt")

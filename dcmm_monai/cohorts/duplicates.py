@@ -23,9 +23,12 @@ def link_duplicates(cohort: Cohort, fingerprints: Mapping[str, str], thumbnails:
     near, certain = _near_copies([ids[0] for ids in pictures if ids and ids[0] in thumbnails], thumbnails)
 
     groups: dict[str, str] = {}
+    strays: list[str] = []
     for family in families(cohort.cases, [*by_pixels.values(), *near]):
         if len(set(map(patient_key, family))) > 1:
             groups |= {case.case_id: family[0].case_id for case in family}
+        if all(case.augmented for case in family):
+            strays += (case.case_id for case in family)
     conflicts = [
         case_id
         for ids in joined([*exact, *certain])
@@ -35,15 +38,16 @@ def link_duplicates(cohort: Cohort, fingerprints: Mapping[str, str], thumbnails:
     kept = {case_id for case_id in conflicts if cases[case_id].split == "test"}
     counted = {
         "images are exact copies of another": sum(len(ids) - 1 for ids in exact),
-        "images are near copies of another": sum(len(ids) - 1 for ids in joined(near)),
+        "images are altered copies of another, or nearly alike": sum(len(ids) - 1 for ids in joined(near)),
         "cases of different patients are kept together in splits, as they share images": len(groups),
         "cases of the given test split were kept although a copy has another label": len(kept),
     }
-    return replace(
+    cohort = replace(
         cohort,
         cases=tuple(replace(case, group=groups.get(case.case_id, case.group)) for case in cohort.cases),
         notes=(*cohort.notes, *(f"{count} {what}." for what, count in counted.items() if count)),
     ).without(set(conflicts) - kept, "a copy of the image has another label")
+    return cohort.without(strays, "an augmented copy whose original was not found, and could be on another side")
 
 
 def _near_copies(ids: list[str], thumbnails: Mapping[str, np.ndarray]) -> tuple[list[list[str]], list[list[str]]]:

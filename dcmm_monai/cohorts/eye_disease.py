@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dcmm_monai.cohorts.cohort import Case, Cohort
 from dcmm_monai.cohorts.own_data import ImageReader
-from dcmm_monai.cohorts.published import by_key
+from dcmm_monai.cohorts.published import by_key, passed_over
 from dcmm_monai.errors import Problems
 from dcmm_monai.task import Task
 
@@ -23,13 +23,15 @@ class EyeDiseaseReader(ImageReader):
         # Anyone's class folders can have these names, so the files' names must be the publisher's too.
         if not all(any(name.fullmatch(f.stem) for f in placed) for name in (_EYE, _AUGMENTED)):
             return None
-        images, notes = by_key(filter(self.is_image, placed), lambda file: "/".join(file.parts[-2:]))
+        others = {file for file in placed if not self.is_image(file)}
+        images, notes = by_key((file for file in placed if file not in others), lambda file: "/".join(file.parts[-2:]))
+        notes += passed_over(sorted(others))
         problems, cases = Problems(), []
         for case_id, file in images.items():
             with problems.at(str(file)):
                 votes = {task.target.name: (task.target.parse(file.parent.name),)}
-                eye = _EYE.fullmatch(file.stem)
-                cases.append(Case(case_id, eye[1] if eye else "", file, votes, origin=str(file)))
+                eye, copy = _EYE.fullmatch(file.stem), bool(_AUGMENTED.fullmatch(file.stem))
+                cases.append(Case(case_id, eye[1] if eye else "", file, votes, origin=str(file), augmented=copy))
         problems.raise_if_any()
         notes += ("Photographs without a patient are kept on one side of a split only with the copies that are found.",)
         return Cohort(task, tuple(cases), notes=notes, register="EyeDisease")

@@ -1,16 +1,17 @@
-"""What a table's rows say about a case: its votes, patient, split and subgroups."""
+"""What a table's rows say about a case: its votes, mask, patient and split."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from dcmm_monai.errors import Problems, UserError
-from dcmm_monai.tables import Row, Table, header_key, is_missing, spelling
+from dcmm_monai.images.regions import MaskFile
+from dcmm_monai.tables import Row, Table, as_number, is_missing, spelling
 from dcmm_monai.task import Label, Task
 
 MAX_CLASSES = 100
-MAX_SUBGROUPS = 20
 NO_PATIENTS = (
     "Images of one patient must not be on both sides of a split. Give a table with a patient_id column or, if every "
     "image is of a different patient, state that with `dcmm-monai new ... --one-image-per-patient` "
@@ -21,13 +22,7 @@ _SPLITS = {
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_PERSONAL = re.compile(
-    r"name|nom(bre)?$|apellido|initials|birth|born|dob|geburt|naissance|nacimiento|accession|^acc(no|num|nr)|mrn|ssn|nhs"
-    r"|record|uid|address|street|postcode|postal|zip|phone|mail|date|datum|comment|note|remark|physician|^patient$"
-    r"|(patient|subject|person)(id|no|nr|num)"
-)
-_AGE = re.compile(r"(^|[^a-z]|patient)age($|[^a-z]|years)")
-_DATE = re.compile(r"\d{1,4}[-./]\d{1,2}[-./]\d{1,4}|^(19|20)\d\d[01]\d[0-3]\d$")
+_DETAILS = re.compile(r"( [-–] |: ).*")
 
 
 def answered(cells: Collection[str]) -> list[str]:
@@ -40,10 +35,17 @@ def complete(label: Label, spellings: Collection[str]) -> Label:
     """A label that leaves its classes open, with those that the data uses, each in its commonest spelling."""
     if label.values:
         return label
-    counts = Counter(" ".join(text.split()) for text in answered(spellings))
+    cells = Counter(" ".join(text.split()) for text in answered(spellings))
+    # With cells such as "not circumscribed - angular&indistinct", the classes are what stands before the details.
+    detailed = any(re.search("[&|;]", details[0]) for details in map(_DETAILS.search, cells) if details)
+    heads = {text: _DETAILS.sub("", text) if detailed else text for text in cells}
+    counts, alone = Counter[str](), set(map(spelling, heads.values()))
+    heads = {text: _unstopped(head, alone) for text, head in heads.items()}
+    for text, count in cells.items():
+        counts.update(dict.fromkeys(_listed(heads[text], alone), count))
     classes: dict[str, str] = {}
     for text in sorted(counts, key=lambda text: (-counts[text], text)):
-        classes.setdefault(spelling(_whole(text)), _whole(text))
+        classes.setdefault(spelling(whole(text)), whole(text))
     if not 2 <= len(classes) <= MAX_CLASSES:
         only = f" ({', '.join(classes.values())})" if len(classes) == 1 else ""
         raise UserError(f"{label.name} needs 2 to {MAX_CLASSES} classes, and the data has {len(classes)}{only}")
@@ -52,7 +54,21 @@ def complete(label: Label, spellings: Collection[str]) -> Label:
     return replace(label, classes=tuple(classes[key] for key in order), finding=finding)
 
 
-def _whole(text: str) -> str:
+def _unstopped(text: str, classes: Collection[str]) -> str:
+    """Without a stray stop after one of `classes`."""
+    return bare if spelling(bare := text.rstrip(" .,;")) in classes else text
+
+
+def _listed(text: str, classes: Collection[str]) -> list[str]:
+    """The findings in a cell. Marks that also occur within names separate them only beside one of `classes`."""
+    for marks, always in ((r"[|;]", True), (r"[&+,]| and ", False)):
+        parts = list(filter(None, map(str.strip, re.split(marks, text))))
+        if len(parts) > 1 and math.isnan(as_number(text)) and (always or any(spelling(p) in classes for p in parts)):
+            return parts
+    return [text]
+
+
+def whole(text: str) -> str:
     """Exports write 1 as 1.0 in a column that has blanks."""
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
 
@@ -74,8 +90,28 @@ def read_votes(rows: Sequence[Row], task: Task, problems: Problems) -> dict[str,
             text = row[label.name]
             if not is_missing(text) or spelling(text) in map(spelling, label.classes):
                 with problems.at(row.where):
-                    votes[label.name] = (*votes.get(label.name, ()), label.parse(text))
+                    votes[label.name] = (*votes.get(label.name, ()), _vote(label, text, label is not task.target))
     return votes
+
+
+def _vote(label: Label, text: str, details: bool) -> float:
+    """With `details`, a class may be followed by some."""
+    try:
+        return label.parse(text)
+    except UserError:
+        classes = set(map(spelling, label.classes))
+        if spelling(head := _unstopped(_DETAILS.sub("", text) if details else text, classes)) in classes:
+            return label.parse(head)
+        if classes and len(_listed(text, classes)) > 1:
+            cause = (
+                "which lists several labels in one cell. A case has one class: keep one, or give each its own column"
+            )
+            raise UserError(f"{label.name} is {text!r}, {cause}") from None
+        raise
+
+
+def read_mask(row: Row) -> MaskFile | None:
+    return MaskFile(row.path("mask"), whole(row.value("segment"))) if row.value("mask") else None
 
 
 def read_patient(row: Row) -> str:
@@ -94,32 +130,3 @@ def read_split(row: Row) -> str:
     if (text := row.value("split")) and not split_name(text):
         raise UserError(f"split is {text!r}, which is not one of train, val, test")
     return split_name(text) or ""
-
-
-def subgroup_columns(table: Table, task: Task, used: Iterable[str] = ()) -> list[str]:
-    """The further columns by which results can be broken down, and that identify nobody."""
-    ours = ("image", "mask", "case_id", "patient_id", "split", *(label.name for label in task.labels), *used)
-    taken = {"", *map(table.key, ours)}
-    named = Counter(map(header_key, table.headers))
-    further = [header for header in table.headers if header_key(header) not in taken and named[header_key(header)] == 1]
-    return [header for header in further if not _PERSONAL.search(header_key(header)) and _groups(table, header)]
-
-
-def _groups(table: Table, header: str) -> bool:
-    """Whether a column's values are shared between patients, as those of an identifier are not."""
-    pairs = {(spelling(row[header]), row["patient_id"] or row.line) for row in table.rows if row.value(header)}
-    values = {value for value, _ in pairs}
-    if any(map(_DATE.search, values)):
-        return False
-    if values and all(re.fullmatch(r"\d{1,3}([.,]\d+)?", value) for value in values) and _AGE.search(spelling(header)):
-        return True
-    return 0 < len(values) <= min(MAX_SUBGROUPS, len(pairs) / 2)
-
-
-def read_subgroups(row: Row, headers: Iterable[str]) -> dict[str, str]:
-    """Names and values are in lower case, so that Male and male are one subgroup."""
-    return {
-        re.sub(r"[ \-]", "_", spelling(header)): re.sub(r"^(\d+),(\d+)$", r"\1.\2", _whole(spelling(row[header])))
-        for header in headers
-        if row.value(header)
-    }

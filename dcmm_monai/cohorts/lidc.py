@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dcmm_monai.cohorts.cohort import Cohort
+from dcmm_monai.cohorts.image_table import with_subfolders
 from dcmm_monai.cohorts.lidc_archive import OFF_SCALE, REGISTER, read_archive
 from dcmm_monai.cohorts.nodule_table import read_nodule_table
 from dcmm_monai.cohorts.pylidc_database import READERS
@@ -59,7 +60,7 @@ def _read_all(path: Path, task: Task, labelled: bool) -> tuple[Cohort, dict[str,
     """Every nodule, each one's number of readers, and how many it needs by default."""
     if not (found := _find_table(path, task)):
         return *read_archive(path, task, labelled), _PUBLIC_MIN_READERS
-    table = read_table(found, ("image", task.target.name) if labelled else ("image",), task.columns)
+    table = with_subfolders(read_table(found, ("image", task.target.name) if labelled else ("image",), task.columns))
     if not all(re.fullmatch(rf"{REGISTER}-\d{{4}}", patient, re.I) for patient in table.column("patient_id")):
         return *read_nodule_table(table, task, labelled), 1
     notes = (f"{OFF_SCALE}: 1.",) if labelled and _drop_known_slip(table) else ()

@@ -11,38 +11,46 @@ from scipy import fft, ndimage
 from dcmm_monai.images.pixels import THUMBNAIL_SIDE as SIDE
 
 _TREES, _LEAF, _NEIGHBOURS, _DECOY_RANK = 6, 512, 3, 12
-_PROPOSED, _ALIGNED, _CERTAIN = 0.8, 0.95, 0.99
+_PROPOSED, _IN_PLACE, _ALIGNED, _CERTAIN = 0.8, 0.8, 0.95, 0.99
 _CHUNK = 256
+_SIGNS = np.kron([[1, 1], [1, -1]], [[1, 1], [1, -1]])  # what each of `_flips` does to each part of `_shape`
 _AXIS = np.arange(SIDE, dtype=np.float32) - (SIDE - 1) / 2
 _GRID = np.stack([*np.meshgrid(_AXIS, _AXIS, indexing="ij"), np.ones((SIDE, SIDE), np.float32)]).reshape(3, -1)
 _INNER = (np.abs(_GRID[:2]).max(0) < SIDE / 2 - 3).astype(np.float32)
 
 
 def near_copies(thumbnails: np.ndarray) -> np.ndarray:
-    """Index pairs (P, 2) of thumbnails (N, 32, 32) that are copies, if mirrored, retoned, turned or zoomed."""
-    even, odd = np.concatenate([_shape(chunk) for chunk in _chunks(thumbnails)], axis=1)
-    pairs, decoys = _neighbours(even, odd)
+    """Index pairs (P, 2) of thumbnails (N, 32, 32) that are copies, if flipped, retoned, turned or zoomed."""
+    shapes = np.concatenate([_shape(chunk) for chunk in _chunks(thumbnails)], axis=1)
+    pairs, decoys = _neighbours(shapes)
 
-    def agreement(pairs: np.ndarray) -> np.ndarray:
+    def agreement(pairs: np.ndarray, steps: int = 2) -> np.ndarray:
         scores = [np.zeros(0)]
         for a, b in (chunk.T for chunk in _chunks(pairs)):
-            mirrored = (odd[a] * odd[b]).sum(1)[:, None, None] < 0
-            scores.append(_agreement(thumbnails[a], np.where(mirrored, thumbnails[b][..., ::-1], thumbnails[b])))
+            best = (_SIGNS @ (shapes[:, a] * shapes[:, b]).sum(2)).argmax(0)
+            scores.append(_agreement(thumbnails[a], _flips(thumbnails[b])[best, np.arange(len(b))], steps))
         return np.concatenate(scores)
 
     scores = agreement(pairs)
-    pairs, scores = pairs[scores > _ALIGNED], scores[scores > _ALIGNED]
     if len(thumbnails) <= _DECOY_RANK:
-        return pairs
+        return pairs[scores > _ALIGNED]
+    # A hazy picture has little detail to agree on, but detail that agrees without any alignment is no accident.
+    likely = (scores > _ALIGNED) | (agreement(pairs, steps=0) > _IN_PLACE)
+    pairs, scores = pairs[likely], scores[likely]
     # Where all images look alike, as fundus photographs do, a pair must also stand out from the crowd around it.
     crowd = np.maximum(*(agreement(np.stack([side, decoys[side]], 1)) for side in pairs.T))
     return pairs[(scores > _CERTAIN) | (1 - scores < (1 - crowd) / 3)]
 
 
 def same_picture(first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether two thumbnails differ nowhere by more than encoding, brightness and mirroring explain."""
+    """Whether two thumbnails differ nowhere by more than encoding, brightness and flipping explain."""
     a, b = _unit(_centred(np.stack([first, second]))) * SIDE
-    return min(np.abs(a - b).max(), np.abs(a - b[:, ::-1]).max()) < 0.1
+    return np.abs(a - _flips(b)).max((1, 2)).min() < 0.1
+
+
+def _flips(images: np.ndarray) -> np.ndarray:
+    """(4, ...): as they are, mirrored, upside down, and both."""
+    return np.stack([images[..., ::down, ::across] for down in (1, -1) for across in (1, -1)])
 
 
 def _chunks(array: np.ndarray) -> Iterator[np.ndarray]:
@@ -70,10 +78,12 @@ def _detail(images: np.ndarray, fine: float, coarse: float) -> np.ndarray:
 
 
 def _shape(images: np.ndarray) -> np.ndarray:
-    """(2, N, 72): the low frequencies that mirroring keeps, and those whose sign it turns."""
+    """(4, N, 36): the low frequencies, in parts that are even or odd along each axis. A flip turns the odd's sign."""
     window = np.hanning(SIDE + 2)[1:-1].astype(np.float32) ** 0.5
     spectrum = _unit(fft.dctn(_detail(images, 1, 2) * np.outer(window, window), axes=(1, 2))[:, :12, :12])
-    return np.stack([spectrum[..., 0::2], spectrum[..., 1::2]]).reshape(2, len(images), -1)
+    return np.stack([spectrum[:, down::2, across::2] for down in (0, 1) for across in (0, 1)]).reshape(
+        4, len(images), -1
+    )
 
 
 def _leaves(points: np.ndarray, members: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
@@ -86,14 +96,16 @@ def _leaves(points: np.ndarray, members: np.ndarray, rng: np.random.Generator) -
         yield from _leaves(points, half, rng)
 
 
-def _neighbours(even: np.ndarray, odd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _neighbours(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Pairs (P, 2) that are worth aligning, and for each image (N,) one that is merely similar."""
-    rng, count = np.random.default_rng(0), len(even)
+    rng, count = np.random.default_rng(0), shapes.shape[1]
+    unflipped = np.hstack([shapes[0], *np.abs(shapes[1:])])
     keep = min(_DECOY_RANK, count - 1)
     nearest, likeness = np.zeros((count, keep), int), np.full((count, keep), -np.inf, np.float32)
     for _ in range(_TREES if count > _LEAF else 1):
-        for leaf in _leaves(even, np.arange(count), rng):
-            among = even[leaf] @ even[leaf].T + np.abs(odd[leaf] @ odd[leaf].T)
+        for leaf in _leaves(unflipped, np.arange(count), rng):
+            even, across, down, both = shapes[:, leaf] @ shapes[:, leaf].mT
+            among = even + np.maximum(np.abs(across + both) + down, np.abs(across - both) - down)  # the best flip's
             np.fill_diagonal(among, -np.inf)
             best = np.argpartition(among, -keep)[:, -keep:]
             known = (leaf[best][:, :, None] == nearest[leaf][:, None]).any(2) & np.isfinite(likeness[leaf, :1])
@@ -107,10 +119,10 @@ def _neighbours(even: np.ndarray, odd: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return np.unique(np.sort(pairs), axis=0), nearest[:, -1]
 
 
-def _agreement(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray:
+def _agreement(fixed: np.ndarray, moving: np.ndarray, steps: int) -> np.ndarray:
     """The correlation (P,) of two stacks' detail after an affine alignment by Lucas and Kanade's method."""
     warp = np.tile(np.eye(2, 3, dtype=np.float32), (len(fixed), 1, 1))
-    for band, steps in (((1.2, 3), 2), ((0.6, 1.3), 2)):
+    for band in ((1.2, 3), (0.6, 1.3)):
         target, source = _detail(fixed, *band), _detail(moving, *band)
         slopes = np.stack(np.gradient(target, axis=(1, 2)), 1).reshape(len(fixed), 2, 1, -1)
         jacobian = (slopes * (_GRID * _INNER)).reshape(len(fixed), 6, -1)

@@ -1,23 +1,16 @@
 """A table of nodules, with one row for each reader's marking and ratings."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from dcmm_monai.cohorts.cohort import Case, Cohort
-from dcmm_monai.cohorts.labels import (
-    NO_PATIENTS,
-    read_patient,
-    read_split,
-    read_subgroups,
-    read_votes,
-    subgroup_columns,
-    with_classes,
-)
+from dcmm_monai.cohorts.labels import NO_PATIENTS, read_mask, read_patient, read_split, read_votes, with_classes
 from dcmm_monai.cohorts.reader import FaultyTable
+from dcmm_monai.cohorts.subgroups import read_cells, read_subgroups, subgroup_columns
 from dcmm_monai.errors import Problems, UserError
-from dcmm_monai.images.regions import MaskFile, Region, Sphere
+from dcmm_monai.images.regions import Region, Sphere
 from dcmm_monai.tables import Row, Table, spelling
 from dcmm_monai.task import Task
 
@@ -28,8 +21,13 @@ NODULE_COLUMNS = ("nodule_id", "reader", *_SPHERE, *_AMERICAN)
 
 def read_nodule_table(table: Table, task: Task, labelled: bool) -> tuple[Cohort, dict[str, int]]:
     """Every nodule in the table, and each one's number of readers."""
-    if not table.has("mask") and not all(map(table.has, _sphere_columns(table))):
-        raise UserError(f"{table.path}: needs a column mask, or the columns {', '.join(_SPHERE)}")
+    sizes = [header for header in table.headers if "diam" in spelling(header)]
+    if sizes and not table.has("mask") and not table.has("diameter_mm"):  # or its nodules would pass for points
+        raise UserError(
+            f"{table.path}: has {sizes[0]!r}, and no column diameter_mm. Rename it, if its values are in mm"
+        )
+    if not table.has("mask") and not all(map(table.has, _sphere_columns(table)[:3])):
+        raise UserError(f"{table.path}: needs a column mask, or the columns {', '.join(_SPHERE[:3])}")
     if labelled and not table.has("patient_id") and not task.one_image_per_patient:
         raise UserError(f"{table.path}: has no column patient_id. {NO_PATIENTS}")
     task, problems = with_classes(task, table) if labelled else task, Problems()
@@ -72,9 +70,9 @@ def _read_row(row: Row, labelled: bool, further: Sequence[str], problems: Proble
     for name, read in parts.items():
         with problems.at(row.where):
             values[name] = read(row)
-    return (
-        Case(**values, subgroups=read_subgroups(row, further), origin=row.where) if len(values) == len(parts) else None
-    )
+    if len(values) < len(parts):
+        return None
+    return Case(**values, subgroups=read_subgroups(row, further), origin=row.where, cells=read_cells(row))
 
 
 def _read_name(row: Row) -> str:
@@ -98,14 +96,13 @@ def _sphere_columns(table: Table) -> tuple[str, ...]:
 
 
 def _read_region(row: Row) -> Region:
-    if row.value("mask"):
-        return MaskFile(row.path("mask"))
+    if mask := read_mask(row):
+        return mask
     columns = _sphere_columns(row.table)
-    x, y, z, diameter = numbers = [row.number(name) for name in columns]
-    if x is None or y is None or z is None or diameter is None:
-        absent = ", ".join(name for name, number in zip(columns, numbers, strict=True) if number is None)
-        raise UserError(f"no mask is given, and no {absent}")
-    if diameter <= 0:
+    x, y, z, diameter = (row.number(name) for name in columns)
+    if x is None or y is None or z is None:
+        raise UserError(f"no mask is given, and no {', '.join(name for name in columns[:3] if not row.value(name))}")
+    if diameter is not None and diameter <= 0:
         raise UserError(f"diameter_mm is {diameter:g}, but must be above 0")
     return Sphere((x, y, z), diameter)
 
@@ -125,7 +122,12 @@ def _merged(found: Sequence[tuple[Row, Case]], problems: Problems) -> Case:
         if (earlier := seen.setdefault(reader or case.regions, row)) is not row:
             same = f"reader {row['reader']}" if reader else "the same marking, and no reader,"
             problems.add(row.where, f"{name} has {same} in row {earlier.line} too")
-    given = [item for _, case in found for item in case.subgroups.items()]
-    agreed = {key: value for key, value in given if all(v == value for k, v in given if k == key)}
+    subgroups, cells = _agreed(case.subgroups for _, case in found), _agreed(case.cells for _, case in found)
     regions = tuple(dict.fromkeys(region for _, case in found for region in case.regions))
-    return replace(first, regions=regions, split=split, subgroups=agreed)
+    return replace(first, regions=regions, split=split, subgroups=subgroups, cells=cells)
+
+
+def _agreed(readings: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    given = [item for reading in readings for item in reading.items()]
+    values = Counter(key for key, _ in {(key, spelling(value)) for key, value in given})
+    return {key: value for key, value in given if values[key] == 1}

@@ -15,8 +15,10 @@ from dcmm_monai.cohorts.image_table import (
     unlabelled_cases,
 )
 from dcmm_monai.cohorts.labels import NO_PATIENTS
+from dcmm_monai.cohorts.published import passed_over
 from dcmm_monai.cohorts.reader import FaultyTable, Reader
 from dcmm_monai.cohorts.splits import check_patients
+from dcmm_monai.cohorts.subgroups import read_cells
 from dcmm_monai.errors import Problems, UserError
 from dcmm_monai.files import data_files
 from dcmm_monai.tables import Table, is_table
@@ -69,22 +71,31 @@ class ImageReader(Reader):
         path = self._existing(path)
         files = list(data_files(path)) if path.is_dir() else [path]
         tables, _ = image_tables(files, task)
+        notes: tuple[str, ...] = ()
         if path.is_dir():
-            rows = [row for table in tables for row in table.rows]
-            patients = {named_path(row, "image"): row.value("patient_id") for row in rows}
-            others = {table.path for table in tables} | {named_path(row, "mask") for row in rows if row.value("mask")}
-            cases = [
-                Case(file.relative_to(path).as_posix(), patients.get(file, ""), file, origin=str(file))
-                for file in files
-                if file not in others and self.is_image(file)
-            ]
+            cases, notes = self._in_folder(path, files, tables)
         elif tables or (is_table(path) and not self.is_image(path)):
             cases = unlabelled_cases(tables[0] if tables else read_image_table(path, task))
         else:
             cases = [Case(path.name, "", path, origin=str(path))]
         if not cases:
-            raise UserError(f"{path}: holds no images")
-        return Cohort(task, tuple(map(_with_dicom_patient, cases)))
+            raise UserError(" ".join([f"{path}: holds no images{'.' * bool(notes)}", *notes]))
+        return Cohort(task, tuple(map(_with_dicom_patient, cases)), notes=notes)
+
+    def _in_folder(
+        self, folder: Path, files: Sequence[Path], tables: Sequence[Table]
+    ) -> tuple[list[Case], tuple[str, ...]]:
+        """Every image as a case, with what the folder's tables say of it, and notes on the other files."""
+        rows = {named_path(row, "image"): row for table in tables for row in table.rows}
+        masks = {named_path(row, "mask") for table in tables for row in table.rows if row.value("mask")}
+        cases, others = [], []
+        for file in (file for file in files if file not in masks and all(file != table.path for table in tables)):
+            if not self.is_image(file):
+                others.append(file)
+                continue
+            case, row = Case(file.relative_to(folder).as_posix(), "", file, origin=str(file)), rows.get(file)
+            cases.append(replace(case, patient_id=row.value("patient_id"), cells=read_cells(row)) if row else case)
+        return cases, passed_over(others, folder) + passed_over(filter(masks.__contains__, files), folder, "masks")
 
     def _read_own(self, path: Path, files: Sequence[Path], task: Task) -> Cohort:
         tables, unused = image_tables(files, task) if path.is_dir() else ([read_image_table(path, task)], [])
@@ -100,7 +111,8 @@ class ImageReader(Reader):
                 raise self._unexpected(path, f"cannot be read as class folders: {error}", unused) from None
             if cohort is None:
                 raise self._unexpected(path, "has images, but no table or class folders", unused)
-            cohort = replace(cohort, notes=tuple(f"Not used: {cause}." for cause in unused))
+            notes = passed_over(sorted(set(files) - set(images)), path)
+            cohort = replace(cohort, notes=(*notes, *(f"Not used: {cause}." for cause in unused)))
         cases = list(map(_with_dicom_patient, cohort.cases))
         if task.one_image_per_patient:
             cases = [replace(case, patient_id=case.patient_id or case.case_id) for case in cases]

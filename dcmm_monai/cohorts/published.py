@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from dcmm_monai.errors import UserError
+from dcmm_monai.errors import UserError, listed
+
+_NAMED = 100
 
 
 def published_table(files: Sequence[Path], names: Sequence[str]) -> Path | None:
@@ -22,3 +24,10 @@ def by_key(files: Iterable[Path], key: Callable[[Path], str]) -> tuple[dict[str,
                 raise UserError(f"{first} and {file} are different files for one image; keep one")
             repeats += 1
     return found, (f"{repeats} files are there twice and were read once.",) if repeats else ()
+
+
+def passed_over(files: Iterable[Path], folder: Path | None = None, reason: str = "not images") -> tuple[str, ...]:
+    """A note that counts and names files, if there are any: from `folder` down, or with their own folder."""
+    names = [file.relative_to(folder or file.parents[1]).as_posix() for file in files]
+    count = "1 file" if len(names) == 1 else f"{len(names):,} files"
+    return (f"Passed over {count} ({reason}): {listed(names, _NAMED)}.",) if names else ()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from dcmm_monai.cohorts.cohort import Case, Cohort
 from dcmm_monai.cohorts.labels import NO_PATIENTS
 from dcmm_monai.cohorts.linking import families, patient_key
+from dcmm_monai.cohorts.sites import site_folds, with_sites_held_out
 from dcmm_monai.errors import Problems, UserError
 from dcmm_monai.tables import spelling
 
@@ -25,11 +26,19 @@ class _Family:
     split: str
 
 
-def split_cohort(cohort: Cohort, fold: int, folds: int, seed: int, seen_patients: Collection[str] = ()) -> Cohort:
+def split_cohort(
+    cohort: Cohort,
+    fold: int,
+    folds: int,
+    seed: int,
+    seen_patients: Collection[str] = (),
+    site_column: str | None = None,
+) -> Cohort:
     """The cohort with every case in train, val or test, keeping what splits the data gives.
 
     Args:
         seen_patients: those that a parent run was trained on. An empty one stands for every case without a patient.
+        site_column: make the folds of whole sites, named in this column. It implies `for_rotation`.
     """
     if folds < 2 or not 0 <= fold < folds:
         raise UserError(f"fold is {fold} and folds is {folds}: there must be 2 or more folds, numbered from 0")
@@ -39,14 +48,16 @@ def split_cohort(cohort: Cohort, fold: int, folds: int, seed: int, seen_patients
         if unknown := sum(not case.patient_id for case in cohort.cases):
             raise UserError(f"No patient is known for {unknown:,} of {len(cohort.cases):,} cases. {NO_PATIENTS}")
         check_patients(cohort.cases)
+    if site_column:
+        cohort = with_sites_held_out(for_rotation(cohort), site_column, fold, folds)
     seen = set(map(spelling, seen_patients))
     cohort = _without_leaks(cohort, seen)
     found = _families(cohort, seen)
     notes = []
-    if any(family.split == "test" for family in found):
-        notes.append("The test cases are those that the data names, whatever the fold.")
-    else:
+    if not any(family.split == "test" for family in found):
         notes += _draw_test(found, fold, folds, seed)
+    elif not site_column:
+        notes.append("The test cases are those that the data names, whatever the fold.")
     for family in found:
         family.split = family.split or "train"
     if not any(family.split == "val" for family in found):
@@ -58,7 +69,13 @@ def split_cohort(cohort: Cohort, fold: int, folds: int, seed: int, seen_patients
     if not cohort.part("train"):
         raise UserError("no training cases are left: the data puts every patient in val or test")
     check_split(cohort)
+    _check_learnable(cohort)
     return replace(cohort, notes=(*cohort.notes, *notes, *_absent_classes(cohort)))
+
+
+def count_folds(cohort: Cohort, folds: int, site_column: str | None = None) -> int:
+    """How many folds `split_cohort` makes: `folds`, or as many as there are sites if those are fewer."""
+    return len(site_folds(for_rotation(cohort), site_column, folds)) if site_column and folds > 1 else folds
 
 
 def for_rotation(cohort: Cohort) -> Cohort:
@@ -185,6 +202,27 @@ def _fold(pool: Sequence[_Family], fold: int, folds: int, seed: int) -> list[_Fa
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Small classes get a note of our own.
         parts = list(StratifiedKFold(folds, shuffle=True, random_state=seed).split(strata, strata))
     return [pool[index] for index in parts[fold][1]]
+
+
+def _check_learnable(cohort: Cohort) -> None:
+    """Training needs cases with the finding, and cases that differ from them."""
+    target, noun = cohort.task.target, cohort.task.case_noun
+
+    def answer(case: Case) -> str:
+        if (consensus := case.consensus(target)) is None:
+            return ""
+        if target.cutoff is None:
+            return f"{consensus:g}" if target.ordinal else target.classes[int(consensus)]
+        return "" if consensus == target.cutoff else target.finding if consensus > target.cutoff else "a lower rating"
+
+    taught = set(map(answer, cohort.part("train"))) - {""}
+    if target.finding and target.finding not in taught:
+        elsewhere = sum(answer(case) == target.finding for case in cohort.cases)
+        where = f"Validation and test have {elsewhere:,}" if elsewhere else "The data has none"
+        raise UserError(f"no training {noun} has the finding {target.finding}, so it cannot be learned. {where}.")
+    if len(taught) < 2:
+        only = f"every training {noun} has {target.name} {min(taught)}" if taught else f"no training {noun} has a label"
+        raise UserError(f"{only}, and a model needs two classes or ratings to learn from")
 
 
 def _absent_classes(cohort: Cohort) -> list[str]:

@@ -5,8 +5,7 @@ from collections import Counter, defaultdict
 from dcmm_monai.cohorts.cohort import Cohort
 from dcmm_monai.cohorts.linking import patient_key
 from dcmm_monai.cohorts.splits import SPLITS, case_class
-
-_LISTED = 10
+from dcmm_monai.errors import listed
 
 
 def describe(cohort: Cohort) -> str:
@@ -36,6 +35,5 @@ def describe(cohort: Cohort) -> str:
     for exclusion in cohort.exclusions:
         excluded[exclusion.reason].append(exclusion.case_id)
     for reason, ids in excluded.items():
-        more = f" and {len(ids) - _LISTED:,} more" if len(ids) > _LISTED else ""
-        lines.append(f"Excluded {len(ids):,}: {reason} ({', '.join(ids[:_LISTED])}{more})")
+        lines.append(f"Excluded {len(ids):,}: {reason} ({listed(ids)})")
     return "\n".join([*lines, *cohort.notes])

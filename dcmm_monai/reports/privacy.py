@@ -2,6 +2,10 @@
 
 import re
 
+from dcmm_monai.cohorts.subgroups import identifying_header
+
+__all__ = ["identifying", "identifying_header", "redacted"]
+
 _UID = r"\d+(?:\.\d+){3,}|2\.25\.\d{10,}"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|e|y|ust|t|(?:t?em|o)ber)?\.?"
 _DATE = (
@@ -11,10 +15,6 @@ _DATE = (
 )
 _PERSON = r"[^\W\d_]+(?:\^[^\W\d_]+)+"  # DICOM's Family^Given
 _IDENTIFIER = re.compile(f"{_UID}|{_DATE}|{_PERSON}", re.IGNORECASE)
-_HEADER = re.compile(
-    r"\b(dates?|datetime|dob|uid|mrn|accession|physician|operators?|surname|birthda\w+)\b"
-    r"|^name$|\b(patient|first|last|given|family|full)s? ?(name|id|number)\b"
-)
 
 
 def identifying(text: str) -> bool:
@@ -24,9 +24,3 @@ def identifying(text: str) -> bool:
 
 def redacted(text: str) -> str:
     return _IDENTIFIER.sub("[…]", text)
-
-
-def identifying_header(header: str) -> bool:
-    """Whether a column's name says that it holds dates, people's names or their numbers."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", header)
-    return bool(_HEADER.search(words.strip().casefold()))

@@ -10,6 +10,7 @@ import pandas as pd
 from dcmm_monai.metrics.answers import finding_of, references
 from dcmm_monai.metrics.summary import count_cases, target_estimates
 from dcmm_monai.reports.privacy import identifying, identifying_header
+from dcmm_monai.tables import as_quantity
 from dcmm_monai.task import Label, Task
 
 _DIAMETER_STEPS_MM = (6, 8, 15)  # Lung-RADS's steps for solid nodules
@@ -68,18 +69,19 @@ def _title(column: str) -> str:
 def _levels(column: str, cases: pd.DataFrame) -> pd.Categorical | None:
     """Each case's subgroup, in the order to show them; None for a column that could identify people."""
     text = cases[column].astype("string").str.strip().replace("", pd.NA)
-    numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce").astype(float)
-    numeric = np.isfinite(numbers).sum() == text.notna().sum() > 0
-    spellings = numbers.dropna().map("{:.0f}".format) if numeric else text.dropna()
+    numbers = text.map(as_quantity, na_action="ignore").astype(float).replace([np.inf, -np.inf], np.nan)
+    words = text.notna() & numbers.isna()
+    numeric = numbers.notna().any() and not words.any()
+    spellings = pd.concat([numbers.dropna().map("{:.0f}".format), text[words]])
     if identifying_header(column.removeprefix("group_")) or any(map(identifying, spellings.unique())):
         return None
-    if numeric and (column == "diameter_mm" or numbers.nunique() > _MOST_NUMBERS):
-        return _ranges(numbers, _DIAMETER_STEPS_MM if column == "diameter_mm" else _quartiles(numbers))
+    if (numeric and column == "diameter_mm") or numbers.nunique() > max(_MOST_NUMBERS, text[words].nunique()):
+        return _ranges(numbers, _DIAMETER_STEPS_MM if column == "diameter_mm" else _quartiles(numbers), words)
     if numeric:
         text = numbers.map("{:g}".format, na_action="ignore") if cases[column].dtype.kind == "f" else text
     patients = pd.Series({value: count_cases(part)["patients"] for value, part in cases.groupby(text)}, dtype=int)
     common = patients[patients >= _FEWEST_PATIENTS].nlargest(_MOST_VALUES).index
-    order = sorted(common, key=(lambda value: float(value.replace(",", "."))) if numeric else str.casefold)
+    order = sorted(common, key=as_quantity if numeric else str.casefold)
     names = text.where(text.isin(common) | text.isna(), _OTHER).fillna(_MISSING)
     return pd.Categorical(names, categories=list(dict.fromkeys([*order, _OTHER, _MISSING])))
 
@@ -95,7 +97,8 @@ def _quartiles(numbers: pd.Series) -> tuple[float, ...]:
     return tuple(sorted(steps))
 
 
-def _ranges(numbers: pd.Series, steps: tuple[float, ...]) -> pd.Categorical:
+def _ranges(numbers: pd.Series, steps: tuple[float, ...], words: pd.Series) -> pd.Categorical:
     between = [f"{low:g} to under {high:g}" for low, high in pairwise(steps)]
-    names = [f"Under {steps[0]:g}", *between, f"{steps[-1]:g} or more", _MISSING]
-    return pd.Categorical.from_codes(np.where(numbers.isna(), len(names) - 1, np.digitize(numbers, steps)), names)
+    names = [f"Under {steps[0]:g}", *between, f"{steps[-1]:g} or more", _OTHER, _MISSING]
+    codes = np.select([words, numbers.isna()], [len(names) - 2, len(names) - 1], np.digitize(numbers, steps))
+    return pd.Categorical.from_codes(codes, names)

@@ -28,9 +28,11 @@ def test_altered_copies_are_found_among_more_images_than_one_leaf_holds():
         pictures[1].point(lambda value: 20 + 0.7 * value),
         pictures[2].rotate(3, Image.Resampling.BILINEAR),
         pictures[3].crop((2, 2, 62, 62)),
+        ImageOps.flip(pictures[4]),
+        pictures[5].rotate(180),
     ]
     pairs = near_copies(np.stack([thumbnail(picture) for picture in pictures + copies]))
-    assert pairs.tolist() == [[index, 1200 + index] for index in range(4)]
+    assert pairs.tolist() == [[index, 1200 + index] for index in range(6)]
 
 
 def test_blank_thumbnails_are_no_evidence():
@@ -47,6 +49,13 @@ def test_copies_share_a_group_and_conflicts_are_excluded_but_not_from_a_given_te
     linked = link_duplicates(Cohort(TASK, tuple(cases)), fingerprints, thumbnails)
     assert {case.case_id: case.group for case in linked.cases} == {"a1": "a1", "a2": "a1", "c2": "c1", "d": ""}
     assert [exclusion.case_id for exclusion in linked.exclusions] == ["b1", "b2", "c1"]
+
+
+def test_an_augmented_copy_without_its_original_is_excluded():
+    a, b = map(thumbnail, clouds(2))
+    thumbnails = {"original": a, "copy": a[::-1], "stray": b}
+    cases = tuple(Case(name, "", Path(name), augmented=name != "original") for name in thumbnails)
+    assert [case.case_id for case in link_duplicates(Cohort(TASK, cases), {}, thumbnails).cases] == ["original", "copy"]
 
 
 def test_two_nodules_of_one_scan_do_not_conflict():

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from pydicom.uid import SecondaryCaptureImageStorage
 
-from dcmm_monai.cohorts import ChestXrayReader, EyeDiseaseReader, OwnDataReader
+from dcmm_monai.cohorts import ChestXrayReader, EyeDiseaseReader, LidcReader, OwnDataReader
 from dcmm_monai.cohorts.demos.drawing import save_dicom, save_picture
 from dcmm_monai.errors import UserError
+from dcmm_monai.images.regions import MaskFile, Sphere
 from dcmm_monai.task import Label, Task
 
 TASK = Task(Label("outcome"), (Label("size", scale=(1, 5)),))
@@ -132,3 +133,75 @@ def test_a_class_folder_is_found_however_its_accents_are_stored(tmp_path):
     task = Task(Label("outcome", classes=("malin", "b\u00e9nin")), one_image_per_patient=True)
     cohort = OwnDataReader().read(lay_out(tmp_path, "be\u0301nin/a.png malin/b.png"), task)
     assert [case.votes["outcome"] for case in cohort.cases] == [(1,), (0,)]
+
+
+def read_columns(folder, task=TASK, **columns):
+    cells = list(zip(*columns.values(), strict=True))
+    rows = [("image", "subject", *columns), *((f"{i}.png", str(i), *row) for i, row in enumerate(cells))]
+    lay_out(folder, " ".join(row[0] for row in rows[1:]), "\n".join(map("\t".join, rows)))
+    return OwnDataReader().read(folder, task)
+
+
+def test_no_answer_and_a_stray_stop_make_no_class(tmp_path):
+    cohort = read_columns(tmp_path, label=["ill", "well", "ill.", "not available", "#VALUE!"])
+    assert [case.votes["outcome"] for case in cohort.cases] == [(0,), (1,), (0,)]
+    assert (cohort.task.target.classes, len(cohort.exclusions)) == (("ill", "well"), 2)
+
+
+@pytest.mark.parametrize("cell", ["mass|cyst", "cyst; scar", "mass, cyst", "Mass & scar", "mass+cyst"])
+def test_several_labels_in_a_cell_are_refused(tmp_path, cell):
+    with pytest.raises(UserError, match=r"row 4: outcome is .*, which lists several labels"):
+        read_columns(tmp_path, label=["mass", "cyst", cell])
+
+
+def test_marks_within_names_list_nothing(tmp_path):
+    names = ["3+4", "cystic/solid", "ER+, PR+", "head and neck", "type - A", "type - B"]
+    assert set(read_columns(tmp_path, label=names).task.target.classes) == set(names)
+
+
+def test_an_attribute_with_listed_details_has_the_classes_before_them(tmp_path):
+    margins = ["sharp", "not sharp - angular&indistinct", "not sharp - angular", "not applicable"]
+    cohort = read_columns(tmp_path, replace(TASK, attributes=(Label("margin"),)), label="abab", margin=margins)
+    assert cohort.task.attributes[0].classes == ("not sharp", "sharp")
+    assert [case.votes.get("margin") for case in cohort.cases] == [(1,), (0,), (0,), None]
+
+
+def test_an_age_of_90_plus_stays_a_subgroup_and_any_column_can_be_looked_up(tmp_path):
+    cases = read_columns(tmp_path, label="aba", age=["40", "90+", "unknown"], Site=["x", "y", "z"]).cases
+    assert [case.subgroups for case in cases] == [{"age": "40"}, {"age": "90+"}, {}]
+    assert [case.cell("site") for case in cases] == ["x", "y", "z"]
+
+
+def test_bare_names_are_found_in_a_folder_beside_the_table_unless_two_have_them(tmp_path):
+    lay_out(
+        tmp_path, "all/a.png all/b.png all/a_m.png", "image,subject,label,mask,segment\nA.png,1,x,a_m.png,2\nb.png,2,y"
+    )
+    first, second = OwnDataReader().read(tmp_path / "t.csv", TASK).cases
+    assert (first.regions, second.image) == ((MaskFile(tmp_path / "all/a_m.png", "2"),), tmp_path / "all/b.png")
+    with pytest.raises(UserError, match=r"b\.png is not beside it, and is in both all and masks"):
+        OwnDataReader().read(lay_out(tmp_path, "masks/b.png") / "t.csv", TASK)
+
+
+def test_a_nodule_has_a_masks_segment_or_a_centre_with_or_without_a_diameter(tmp_path):
+    table = (
+        "image,mask,segment,centre_x,centre_y,centre_z,diameter_mm\na.png,a.png,GTV\na.png,,,1,2,3\na.png,,,4,5,6,7 mm"
+    )
+    cases = LidcReader().read_unlabelled(lay_out(tmp_path, "a.png", table), TASK).cases
+    assert [c.regions[0] for c in cases] == [
+        MaskFile(tmp_path / "a.png", "GTV"),
+        Sphere((1, 2, 3)),
+        Sphere((4, 5, 6), 7),
+    ]
+    with pytest.raises(UserError, match="has 'Diameter', and no column diameter_mm"):
+        LidcReader().read_unlabelled(
+            lay_out(tmp_path, "", "image,centre_x,centre_y,centre_z,Diameter\na.png,1,2,3,4"), TASK
+        )
+
+
+def test_files_that_are_passed_over_are_counted_and_named(tmp_path):
+    lay_out(tmp_path, "ill/1.png well/2.png")
+    for name in ("ill/3.docx", "notes.txt"):
+        (tmp_path / name).write_text("text")
+    for read in (OwnDataReader().read, OwnDataReader().read_unlabelled):
+        (note,) = read(tmp_path, replace(TASK, one_image_per_patient=True)).notes
+        assert note.startswith("Passed over 2 files") and "ill/3.docx" in note and "notes.txt" in note

@@ -7,6 +7,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+import scipy.io
 from PIL import Image
 
 from dcmm_monai import cohorts
@@ -158,3 +159,27 @@ def test_adni_takes_other_classes_from_the_table(shared_data):
     cohort = read("adni_dcmm", shared_data / "connectomes")
     assert Counter(classes(cohort).values()) == {"B6": 8, "BTBR": 8, "CAST": 8, "DBA2": 8}
     assert not cohort.register and not cohort.task.target.finding
+
+
+def test_inbreast_is_read_from_png_copies(copy):
+    folder = copy("inbreast_dcmm")
+    expected = classes(read("inbreast_dcmm", folder))
+    for file in list(folder.rglob("*.dcm")):
+        file.rename(file.with_suffix(".png"))
+    assert classes(read("inbreast_dcmm", folder)) == expected
+
+
+def test_abide_gives_one_case_for_each_person(tmp_path):
+    rows = "SUB_ID,SITE_ID,DX_GROUP,AGE_AT_SCAN,SEX\n50001,UM_1,1,9.5,1\n50002,UM_2,2,30,2\n50003,NYU,2,12,1\n"
+    (tmp_path / "Phenotypic_V1_0b_preprocessed1.csv").write_text(rows)
+    scipy.io.savemat(tmp_path / "50001_ho_correlation.mat", {"connectivity": np.ones((5, 5))})
+    for name in ("UM_1_0050001_rois_ho.1D", "UM_2_0050002_rois_ho.1D", "subject_IDs.txt"):
+        (tmp_path / name).touch()
+    cohort = read("adni_dcmm", tmp_path)
+    assert (classes(cohort), cohort.task.target.finding) == ({"50001": "autism", "50002": "control"}, "autism")
+    assert cohort.cases[1].subgroups == {"site": "um", "age": "30", "sex": "female"}
+    for found in (cohort, READERS["adni_dcmm"].read_unlabelled(tmp_path, cohort.task)):
+        assert [case.image.suffix for case in found.cases] == [".mat", ".1D"]
+    (tmp_path / "UM_2_0050002_rois_aal.1D").touch()
+    with pytest.raises(UserError, match="atlases aal, ho"):
+        read("adni_dcmm", tmp_path)

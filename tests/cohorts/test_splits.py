@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dcmm_monai.cohorts import check_split, describe, split_cohort
+from dcmm_monai.cohorts import check_split, count_folds, describe, split_cohort
 from dcmm_monai.cohorts.cohort import Case, Cohort
 from dcmm_monai.errors import UserError
 from dcmm_monai.runs.lineage import Lineage, Source
@@ -112,3 +112,57 @@ def test_a_class_that_is_too_small_gets_a_note():
 def test_what_cannot_be_split_is_refused(cases, fold, cause):
     with pytest.raises(UserError, match=cause):
         split_cohort(Cohort(TASK, cases), fold, 5, 0)
+
+
+@pytest.mark.parametrize(
+    ("target", "votes", "cause"),
+    [
+        (replace(TASK.target, finding="c"), (0, 1), "no training image has the finding c.*data has none"),
+        (TASK.target, (1, 1), "every training image has label b"),
+        (Label("label", scale=(1, 5), finding="high", cutoff=3), (1, 3), "no training image has the finding high"),
+        (Label("label", scale=(1, 5), finding="high", cutoff=3), (4, 5), "every training image has label high"),
+    ],
+)
+def test_training_needs_the_finding_and_something_else(target, votes, cause):
+    cases = tuple(case(index, index, votes[index % 2]) for index in range(20))
+    with pytest.raises(UserError, match=cause):
+        split_cohort(Cohort(Task(target), cases), 0, 5, 0)
+
+
+def at_sites(count):
+    return tuple(
+        case(index, index // 2, index % 2, cells={"sitename": f"S{index // 2 % count}"}) for index in range(120)
+    )
+
+
+@pytest.mark.parametrize(("sites", "folds"), [(2, 2), (5, 5), (30, 5)])
+def test_whole_sites_are_held_out(sites, folds):
+    cohort, tested = Cohort(TASK, at_sites(sites)), []
+    assert count_folds(cohort, 5, "Site name") == folds
+    for fold in range(folds):
+        split = split_cohort(cohort, fold, 5, 0, site_column="Site name")
+        train, val, test = ({c.cell("site_name") for c in split.part(side)} for side in ("train", "val", "test"))
+        assert train and val and not test & (train | val) and len(split.part("test")) == 120 / folds
+        tested += [case.case_id for case in split.part("test")]
+    assert sorted(tested) == sorted(case.case_id for case in cohort.cases)
+
+
+def test_a_copy_of_a_held_out_image_does_not_train():
+    cases = tuple(replace(c, group="g") if c.case_id in ("0", "2") else c for c in at_sites(3))
+    split = split_cohort(Cohort(TASK, cases), 0, 5, 0, site_column="sitename")
+    assert (sides(split)["0"], [exclusion.case_id for exclusion in split.exclusions]) == ("test", ["2", "3"])
+
+
+@pytest.mark.parametrize(
+    ("cases", "fold", "cause"),
+    [
+        (plain(20), 0, "no column 'sitename'"),
+        (at_sites(1), 0, "only one site"),
+        (at_sites(3), 3, "make 3 folds"),
+        ((*at_sites(3), case("x", 0, cells={"sitename": "S1"})), 0, "patient p0 is at two sites"),
+        ((*at_sites(3), case("x", "x")), 0, "x: no sitename is given"),
+    ],
+)
+def test_unclear_sites_are_refused(cases, fold, cause):
+    with pytest.raises(UserError, match=cause):
+        split_cohort(Cohort(TASK, cases), fold, 5, 0, site_column="sitename")

@@ -36,3 +36,13 @@ def test_identifiers_are_told_from_ordinary_names():
     assert not any(map(identifying, ["LIDC-IDRI-0001-12", "person1_virus_6", "IM-0115-0001", "1.25", "3 markings 12"]))
     assert all(map(identifying_header, ["StudyDate", "date_of_birth", "patient_name", "AccessionNumber", "PatientID"]))
     assert not any(map(identifying_header, ["site_name", "update", "fluid", "patient_age", "sex"]))
+
+
+@pytest.mark.parametrize("oldest", ["90+", ">89", "90 or older"])
+def test_an_age_with_a_bound_counts_as_its_number(task_kinds, simulate, oldest):
+    def by_age(*last):
+        cases = simulate(task_kinds["plain scale"], 40).assign(group_age=[*map(str, range(30, 68)), *last])
+        return {group.name: group.cases for group in subgroups(task_kinds["plain scale"], cases, 0.5)[0]["Age"]}
+
+    assert by_age("68", oldest) == by_age("68", "90")
+    assert by_age("adult", oldest)["Other values"] == 1
