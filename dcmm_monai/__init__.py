@@ -14,7 +14,13 @@ if os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1") == "1" and "huggingfac
     vars(sys.modules["huggingface_hub.constants"])["HF_HUB_DISABLE_TELEMETRY"] = True
 
 __all__ = ["Explanation", "Model", "Nodule", "UserError", "__version__", "train"]
-_HOMES = {"Explanation": "explain", "Model": "model", "Nodule": "model", "UserError": "errors", "train": "workflows.train"}
+_HOMES = {
+    "Explanation": "explain",
+    "Model": "model",
+    "Nodule": "model",
+    "UserError": "errors",
+    "train": "workflows.train",
+}
 
 if TYPE_CHECKING:
     from dcmm_monai.errors import UserError

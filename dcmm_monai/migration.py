@@ -62,7 +62,9 @@ def calibrations_in(weights: dict[str, Any], run: Path, task: Task) -> dict[str,
             shares = np.maximum(fit.get("shares", np.ones(label.width)), 1e-3)
             typical = ((np.log(shares) - offset.numpy()) / slope).tolist()
         threshold = weights[f"{module}.threshold"].item() if index == 0 and label.question else None
-        return Calibration(slope, tuple(offset.tolist()), tuple(typical), bool(weights[f"{module}.fitted"][index]), threshold)
+        return Calibration(
+            slope, tuple(offset.tolist()), tuple(typical), bool(weights[f"{module}.fitted"][index]), threshold
+        )
 
     return {
         inference: {label.name: stored(module, index) for index, label in enumerate(task.labels)}

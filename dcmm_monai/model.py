@@ -76,7 +76,11 @@ class Nodule:
         if not all(map(math.isfinite, point)):
             raise UserError(f"a {given[0]} is three numbers, and not {getattr(self, given[0])!r}")
         diameter = None if self.diameter is None else float(self.diameter)
-        return [Sphere((x, y, z), diameter) if self.pixel is None else mark_at_pixel(open_volume(image), round(x), y, z, diameter)]
+        return [
+            Sphere((x, y, z), diameter)
+            if self.pixel is None
+            else mark_at_pixel(open_volume(image), round(x), y, z, diameter)
+        ]
 
 
 class Model:
@@ -88,7 +92,11 @@ class Model:
 
     @classmethod
     def load(
-        cls, source: str | Path, device: str = "auto", prototype_inference: bool = False, trust_remote_code: bool = False
+        cls,
+        source: str | Path,
+        device: str = "auto",
+        prototype_inference: bool = False,
+        trust_remote_code: bool = False,
     ) -> "Model":
         """From a run's or a cross-validation's folder, or from "hf-hub:owner/name", optionally with "@revision".
 
@@ -184,7 +192,9 @@ class Model:
 
     def __repr__(self) -> str:
         folds = f", {len(self.folds)} folds" * (len(self.folds) > 1)
-        return f"<Model {self.name}{' (demo)' * self.demo}: {', '.join(label.name for label in self.task.targets)}{folds}>"
+        return (
+            f"<Model {self.name}{' (demo)' * self.demo}: {', '.join(label.name for label in self.task.targets)}{folds}>"
+        )
 
     def _cases(self, item: Any, name: str) -> list[Case]:
         kind = self.folds[0].input
@@ -197,23 +207,33 @@ class Model:
         marked = item if isinstance(item, Nodule) else Nodule(item)
         images = tuple(map(partial(_source, name=name), item if isinstance(item, list | tuple) else [marked.image]))
         if not images or (not kind.marked and isinstance(images[0], Path) and images[0].is_dir()):
-            raise UserError(f"{images[0] if images else name}: is no file, and a case of this model is a {self.task.case_noun}")
+            raise UserError(
+                f"{images[0] if images else name}: is no file, and a case of this model is a {self.task.case_noun}"
+            )
         case_id = Path(images[0].absolute().name.removesuffix(".gz")).stem if isinstance(images[0], Path) else name
         case = Case(case_id, "", images if kind.together else images[0])  # type: ignore[arg-type]
         if not kind.marked:
             return [case]
         regions = marked.regions(images[0])
-        return [replace(case, case_id=case_id + f"_{n}" * (len(regions) > 1), regions=(own,)) for n, own in enumerate(regions, 1)]
+        return [
+            replace(case, case_id=case_id + f"_{n}" * (len(regions) > 1), regions=(own,))
+            for n, own in enumerate(regions, 1)
+        ]
 
     def _votes(self, covariates: Mapping[str, Any]) -> dict[str, tuple[float, ...]]:
-        names = {header_key(self.task.columns.get(label.name, label.name)): label.name for label in self.task.covariates}
+        names = {
+            header_key(self.task.columns.get(label.name, label.name)): label.name for label in self.task.covariates
+        }
         labels = [self.task.label(names.get(header_key(key), key), self.task.covariates) for key in covariates]
         texts = ["" if value is None else str(value) for value in covariates.values()]
-        return {label.name: (label.parse(text),) for label, text in zip(labels, texts, strict=True) if not is_missing(text)}
+        return {
+            label.name: (label.parse(text),) for label, text in zip(labels, texts, strict=True) if not is_missing(text)
+        }
 
     def _read_frame(self, frame: pd.DataFrame) -> Cohort:
         """As a table in the working directory would be read."""
         with tempfile.TemporaryDirectory() as scratch:
+
             def absolute(cell: Any) -> Any:
                 return str(Path(cell).absolute()) if isinstance(cell, str | os.PathLike) and str(cell).strip() else cell
 

@@ -155,9 +155,13 @@ def _explain(parser: argparse.ArgumentParser) -> None:
     where.add_argument("--centre", type=point, metavar="X,Y,Z", help="its centre, in DICOM patient mm (LPS)")
     where.add_argument("--pixel", type=point, metavar="SLICE,COLUMN,ROW", help="its centre, as a viewer numbers it")
     where.add_argument("--marks", type=path, metavar="FILE", help="3D Slicer's .mrk.json, or a DICOM SR")
-    nodule.add_argument("--diameter", type=float, metavar="MM", help="as measured; by default the model finds its extent")
+    nodule.add_argument(
+        "--diameter", type=float, metavar="MM", help="as measured; by default the model finds its extent"
+    )
     nodule.add_argument("--segment", metavar="NAME", help="of a mask with several segments, or the number of one mark")
-    parser.add_argument("--covariates", type=stated, nargs="+", default=[], metavar="NAME=VALUE", help="clinical columns")
+    parser.add_argument(
+        "--covariates", type=stated, nargs="+", default=[], metavar="NAME=VALUE", help="clinical columns"
+    )
     parser.add_argument("--target", metavar="NAME", help="of several targets, the one to explain first")
     parser.add_argument("--finding", metavar="CLASS", help="the class to explain, if not the task's finding")
     parser.add_argument("--insist", action="store_true", help="give a result also where the model turns the case down")

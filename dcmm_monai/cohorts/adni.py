@@ -22,7 +22,7 @@ class AdniReader(ImageReader):
 
     def read_published(self, files: Sequence[Path], task: Task) -> Cohort | None:
         if not task.target.values:
-            task = replace(task, target=replace(task.target, classes=("control", "autism"), finding="autism"))
+            task = task.with_target(replace(task.target, classes=("control", "autism"), finding="autism"))
         return abide.read_abide(files, task)
 
     def read_unlabelled(self, path: Path, task: Task) -> Cohort:
@@ -44,7 +44,7 @@ class AdniReader(ImageReader):
         classes = {spelling(name): name for name in target.classes}
         if classes.keys() >= {"cn", "mci"}:
             finding = target.finding or (classes["mci"] if len(classes) == 2 else "")
-            return replace(cohort, task=replace(cohort.task, target=replace(target, finding=finding)))
+            return replace(cohort, task=cohort.task.with_target(replace(target, finding=finding)))
         return cohort
 
     def read_rows(self, table: Table, task: Task) -> Cohort:

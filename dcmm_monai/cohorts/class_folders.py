@@ -41,4 +41,4 @@ def read_class_folders(folder: Path, images: Sequence[Path], task: Task) -> Coho
         )
         for image, parts in places.items()
     ]
-    return Cohort(replace(task, target=target), tuple(cases))
+    return Cohort(task.with_target(target), tuple(cases))

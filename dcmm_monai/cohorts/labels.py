@@ -79,7 +79,7 @@ def with_classes(task: Task, table: Table) -> Task:
         target, *attributes = (complete(label, table.column(label.name)) for label in task.labels)
     except UserError as error:
         raise UserError(f"{table.path}: {error}") from None
-    return replace(task, target=target, attributes=tuple(attributes))
+    return replace(task.with_target(target), attributes=tuple(attributes))
 
 
 def read_votes(rows: Sequence[Row], task: Task, problems: Problems) -> dict[str, tuple[float, ...]]:

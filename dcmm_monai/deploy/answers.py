@@ -3,7 +3,6 @@
 from typing import Any
 
 from dcmm_monai.explain.explanation import Answer, Explanation
-from dcmm_monai.metrics import finding_word
 from dcmm_monai.metrics.text import format_probability
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from dcmm_monai import __version__
 from dcmm_monai.engines.predictor import Predictor
-from dcmm_monai.metrics import THRESHOLD_RULE, finding_of
+from dcmm_monai.metrics import THRESHOLD_RULE
 from dcmm_monai.runs.kinds import Kind
 
 FILES = {"torchscript": "model.ts", "onnx": "model.onnx"}

@@ -15,7 +15,6 @@ from dcmm_monai.dicom.sides import SIDE_RULE, Side, per_side
 from dcmm_monai.dicom.sources import SIDES, Subject, nameless
 from dcmm_monai.dicom.text import SCHEME, concept, one_line, own_code
 from dcmm_monai.explain.explanation import Answer, Explanation
-from dcmm_monai.metrics import finding_of
 
 Group = sr.MeasurementsAndQualitativeEvaluations | sr.VolumetricROIMeasurementsAndQualitativeEvaluations
 _COMMENT_BYTES = 4096

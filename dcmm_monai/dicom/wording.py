@@ -2,7 +2,6 @@
 
 from dcmm_monai import __version__
 from dcmm_monai.explain.explanation import Answer, Explanation
-from dcmm_monai.metrics import finding_of, finding_word
 from dcmm_monai.metrics.text import format_probability
 from dcmm_monai.task import Label
 

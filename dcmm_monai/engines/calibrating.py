@@ -54,7 +54,10 @@ def remember(scorer: Scorer, dataset: SampleDataset, with_ratings: bool) -> np.n
     scorer = replace(scorer, hardware=scorer.hardware.exact()) if network.has_prototypes else scorer
     if not isinstance(network, AdditiveHierViT):
         parts = range(0, len(images), 64)
-        own = (scorer.analyse(images[i : i + 64], features=None if features is None else features[i : i + 64]) for i in parts)
+        own = (
+            scorer.analyse(images[i : i + 64], features=None if features is None else features[i : i + 64])
+            for i in parts
+        )
         return np.concatenate([output.embedding.numpy() for output in own])
     output = scorer.analyse(images, features=features)
     network.centre(scorer.tensor(output.scores.numpy()))
@@ -66,10 +69,17 @@ def remember(scorer: Scorer, dataset: SampleDataset, with_ratings: bool) -> np.n
         network.case_values.fill_(-1)
         network.case_crops.zero_()  # an empty place must not keep a patient of the parent run
         network.case_features[:count] = output.attribute_features
-        network.case_scores[:count], network.case_values[:count] = dataset.truth.scores[chosen], dataset.truth.values[chosen]
-        network.case_sizes[:count] = torch.tensor([(float(s), k.facts.get("diameter_mm", 0)) for s, k in zip(sides, keys, strict=True)])
+        network.case_scores[:count], network.case_values[:count] = (
+            dataset.truth.scores[chosen],
+            dataset.truth.values[chosen],
+        )
+        network.case_sizes[:count] = torch.tensor(
+            [(float(s), k.facts.get("diameter_mm", 0)) for s, k in zip(sides, keys, strict=True)]
+        )
         network.case_rows[:count] = torch.tensor([(rows[case.case_id], first[patient_key(case)]) for case in cases])
         for row, image in enumerate(images if network.case_crops.numel() else ()):
             pixels = network.pixels(torch.from_numpy(image).float()[None])
-            network.case_crops[row] = (255 * F.adaptive_avg_pool2d(pixels, network.case_crops.shape[2:])[0].clamp(0, 1)).round()
+            network.case_crops[row] = (
+                255 * F.adaptive_avg_pool2d(pixels, network.case_crops.shape[2:])[0].clamp(0, 1)
+            ).round()
     return output.embedding.numpy()

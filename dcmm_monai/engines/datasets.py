@@ -81,7 +81,9 @@ class Sampler:
         """A sample that only teaches has the weight NaN."""
         teaching, weights = np.isnan(weights), np.nan_to_num(weights)
         own = (1 - self.even_share) * weights / weights.sum() + self.even_share * ~teaching / (~teaching).sum()
-        return (1 - self.teaching_share) * own + self.teaching_share * teaching / teaching.sum() if teaching.any() else own
+        return (
+            (1 - self.teaching_share) * own + self.teaching_share * teaching / teaching.sum() if teaching.any() else own
+        )
 
 
 class SampleDataset(Dataset):
@@ -110,7 +112,11 @@ class SampleDataset(Dataset):
         self.views = views if network.encoder.cached and steps else 1
         self._recipe = recipe_of(steps)
         if network.encoder.cached:
-            frozen = (value.detach().cpu().numpy().tobytes() for value in network.encoder.parameters() if not value.requires_grad)
+            frozen = (
+                value.detach().cpu().numpy().tobytes()
+                for value in network.encoder.parameters()
+                if not value.requires_grad
+            )
             about = (network.options, getattr(network.encoder, "fixed", 0), network.windows, hardware.device.type)
             self._stem = name_for(repr(about).encode(), *frozen)
 
@@ -127,7 +133,9 @@ class SampleDataset(Dataset):
         rows = slice(None) if self.cache.input.together else row
         item = {"image": samples.images[rows], "outlined": samples.outlined[rows], "present": samples.present[rows]}
         if self.with_masks:
-            item["mask"] = np.zeros_like(samples.images[:, :1], np.uint8)[rows] if samples.masks is None else samples.masks[rows]
+            item["mask"] = (
+                np.zeros_like(samples.images[:, :1], np.uint8)[rows] if samples.masks is None else samples.masks[rows]
+            )
         if samples.features is not None:
             item["features"] = samples.features[rows]
         # A slice beyond a nodule's ends teaches only the outline.
@@ -151,7 +159,9 @@ class SampleDataset(Dataset):
         if view:
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(zlib.crc32(f"{samples.facts['digest']} {view}".encode()))
-                images, masks = self.augmentation(images, None if samples.masks is None else torch.from_numpy(samples.masks) / 255)
+                images, masks = self.augmentation(
+                    images, None if samples.masks is None else torch.from_numpy(samples.masks) / 255
+                )
             samples = replace(samples, images=images.half().numpy())
             samples = samples if masks is None else replace(samples, masks=(255 * masks).round().byte().numpy())
         with hardware.autocast():

@@ -75,7 +75,9 @@ class ValidationScore(Metric):
         scored, scores = [each["scored"] for each in outputs], torch.stack([each["scores"] for each in outputs])
         truth, task = truth_of([item.case for item in scored], scorer.task), scorer.task
         on_device = type(truth)(*map(scorer.hardware.put, vars(truth).values()))
-        figures = {key: error.item() for key, error in self.loss.label_errors(scorer.hardware.put(scores), on_device).items()}
+        figures = {
+            key: error.item() for key, error in self.loss.label_errors(scorer.hardware.put(scores), on_device).items()
+        }
         if not any(label.ordinal for label in task.targets) and scores.isfinite().all():
             # A shift or a stretch of the logits, which calibration will undo, should not count against an epoch.
             entropies = []

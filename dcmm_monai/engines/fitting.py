@@ -20,7 +20,12 @@ class Fitting:
     """The best epoch is the one with the highest key metric."""
 
     def __init__(self, trainer: Trainer, evaluator: Evaluator, push: Push | None) -> None:
-        self.trainer, self.evaluator, self.network, self.hardware = trainer, evaluator, trainer.network, trainer.hardware
+        self.trainer, self.evaluator, self.network, self.hardware = (
+            trainer,
+            evaluator,
+            trainer.network,
+            trainer.hardware,
+        )
         learning = isinstance(self.network, HierViT) and any(bank.vectors.requires_grad for bank in self.network.banks)
         if learning and push is None:
             raise UserError("push is missing from the config, and without it prototypes would not be real cases")
@@ -69,7 +74,11 @@ class Fitting:
         communities = figures.get("val/communities_in_use")
         self.hardware.say(
             f"Epoch {state.epoch}/{state.max_epochs}: training loss {figures.get('train/loss', math.nan):.4f}, "
-            + (f"validation loss {figures['val/loss']:.4f}" if "val/loss" in figures else f"{state.key_metric_name} {score:.4f}")
+            + (
+                f"validation loss {figures['val/loss']:.4f}"
+                if "val/loss" in figures
+                else f"{state.key_metric_name} {score:.4f}"
+            )
             + ("" if communities is None else f", {communities:.1f} communities in use")
             + (" (best so far)" if better and rank[0] else "")
         )

@@ -56,7 +56,10 @@ def inherit(network: Network, cohort: Cohort, preprocessing: Preprocessing, fold
     frozen = [part for part in parts if part not in (*learning, "other_mean")]
     if misfit := replaced & {*frozen, "encoder"}:
         raise UserError(f"{folder}: its {', '.join(sorted(misfit))} does not fit this bundle's network_def")
-    if frozen and (recipe_of(preprocessing.fixed), network.windows) != (recipe_of(parent.preprocessing.fixed), parent.network.windows):
+    if frozen and (recipe_of(preprocessing.fixed), network.windows) != (
+        recipe_of(parent.preprocessing.fixed),
+        parent.network.windows,
+    ):
         raise UserError(f"{folder}: its attributes can be kept only with its own preprocessing and network_def")
     network.load_state_dict({name: weights[name] for name in state if _part(name) in {*parts} - replaced}, strict=False)
     lines = [f"Kept from the parent run: {', '.join(part for part in parts if part not in replaced)}"]

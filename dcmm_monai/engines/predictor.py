@@ -40,7 +40,11 @@ class Predictor(Scorer):
         self.finds_lesions = getattr(network, "decoder", None) is not None
         parts = map(bundle.build, ("inferer", "postprocessing"))
         super().__init__(
-            network.to(hardware.device).eval(), task, input_for(self.preprocessing, task), *parts, hardware.exact()  # type: ignore[call-arg]
+            network.to(hardware.device).eval(),
+            task,
+            input_for(self.preprocessing, task),
+            *parts,
+            hardware.exact(),  # type: ignore[call-arg]
         )
 
     @classmethod
@@ -101,7 +105,9 @@ class Predictor(Scorer):
 
     def distances(self, scored: Sequence[Scored]) -> np.ndarray:
         """Above 1 for a case that is unlike the training cases."""
-        return self.network.out_of_distribution(self.tensor(np.stack([item.embedding for item in scored]))).cpu().numpy()
+        return (
+            self.network.out_of_distribution(self.tensor(np.stack([item.embedding for item in scored]))).cpu().numpy()
+        )
 
 
 def joint_calibration(folds: Sequence[Predictor], by_prototypes: bool | None = None) -> dict[str, Calibration]:
@@ -146,7 +152,11 @@ def tabulate(
         "; ".join(
             [(INSISTED if insist else NO_RESULT) + objection] * bool(objection)
             + input_flags(item.info.facts, task, distance)
-            + [f"{label.name} is not given, and counts as typical" for label in task.covariates if label.name not in item.case.votes]
+            + [
+                f"{label.name} is not given, and counts as typical"
+                for label in task.covariates
+                if label.name not in item.case.votes
+            ]
         )
         for item, objection, distance in zip(scored, objections, distances, strict=True)
     ]
@@ -162,7 +172,9 @@ def tabulate(
     cases = [case for case, count in zip(cases, counts, strict=True) for _ in range(count)]
     estimates = []
     for fold, own in pairs:
-        raw = np.concatenate([item.prototype_scores if fold.uses_prototypes(by_prototypes) else item.scores for item in own])  # type: ignore[misc]
+        raw = np.concatenate(
+            [item.prototype_scores if fold.uses_prototypes(by_prototypes) else item.scores for item in own]
+        )  # type: ignore[misc]
         estimates.append(fold.estimates(fold.conclude(raw, cases), by_prototypes))
     slices = label_table(task, cases, mean_estimates(estimates), calibrations, np.repeat(withheld, counts))
     slices.insert(2, "region", np.concatenate([item.info.regions for item in scored]))

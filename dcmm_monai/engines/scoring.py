@@ -129,8 +129,13 @@ class Scorer:
         return torch.as_tensor(array, dtype=torch.float32, device=self.hardware.device)
 
     def _reduced(self, case: Case, samples: Samples, output: Output, rows: slice) -> Scored:
-        scores, by_prototypes = (None if each is None else each[rows].numpy().copy() for each in (output.scores, output.prototype_scores))
-        seen, statistics = self.sighting(output, rows), {name: value.item() for name, value in output.statistics.items()}
+        scores, by_prototypes = (
+            None if each is None else each[rows].numpy().copy() for each in (output.scores, output.prototype_scores)
+        )
+        seen, statistics = (
+            self.sighting(output, rows),
+            {name: value.item() for name, value in output.statistics.items()},
+        )
         embedding = output.embedding[rows][samples.key].numpy().copy()
         scored = Scored(case, samples.info(), scores, by_prototypes, embedding, statistics)  # type: ignore[arg-type]
         scored.objection, scored.measures = self.input.objection(samples, seen), self.input.measures(samples)
@@ -138,16 +143,16 @@ class Scorer:
             _measure_outline(scored, seen[0] > 0.5, samples.masks > 127)
         if samples.masks is not None and samples.masks.any() and not self.input.marked and output.attention is not None:
             scored.attention = output.attention[rows][0].mean(0).numpy()
-            scored.lesion = F.adaptive_avg_pool2d(torch.from_numpy(samples.masks[0] / 255), scored.attention.shape)[0].numpy()
+            scored.lesion = F.adaptive_avg_pool2d(torch.from_numpy(samples.masks[0] / 255), scored.attention.shape)[
+                0
+            ].numpy()
         return scored
 
 
 def covariates_of(cases: Sequence[Case], task: Task) -> np.ndarray:
     """As `Truth.covariates`."""
-    rows = [
-        [x for label in task.covariates for x in (label.encode(own) if (own := case.votes.get(label.name)) else [np.nan] * label.width)]
-        for case in cases
-    ]
+    votes = [[(label, case.votes.get(label.name)) for label in task.covariates] for case in cases]
+    rows = [[x for label, own in row for x in (label.encode(own) if own else [np.nan] * label.width)] for row in votes]
     return np.array(rows, np.float32).reshape(len(cases), sum(label.width for label in task.covariates))
 
 

@@ -51,7 +51,9 @@ def map_communities(predictor: Predictor, cases: Sequence[Samples]) -> Community
         head=head,
         heads=len(places),
         images=len(images),
-        average=predictor.input.own_view(replace(cases[0], images=images.mean(0, np.float32, keepdims=True)), 0).resized(_SIDE),
+        average=predictor.input.own_view(
+            replace(cases[0], images=images.mean(0, np.float32, keepdims=True)), 0
+        ).resized(_SIDE),
         places=places[head],
         degrees=(own * degrees[:, head, ..., None]).sum((0, 1, 2)) / own.sum((0, 1, 2)).clip(1),
         examples=[

@@ -50,7 +50,11 @@ def locate_lesion(readings: Sequence[Reading], outlined: bool) -> Lesion:
     volume, key, side = open_volume(case.image), samples.key, samples.images.shape[-1]
     own = samples.regions == samples.regions[key]
     counted = own & (samples.weights > 0)
-    region, slices, found = case.regions[samples.regions[key]], samples.slices[counted], samples.facts.get("found_by_model")
+    region, slices, found = (
+        case.regions[samples.regions[key]],
+        samples.slices[counted],
+        samples.facts.get("found_by_model"),
+    )
     if isinstance(region, Sphere) and not found:
         centre = region.centre
     else:

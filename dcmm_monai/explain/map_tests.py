@@ -82,7 +82,13 @@ def verdict_on(falls: pd.DataFrame, patients: Sequence[str]) -> dict[str, Any]:
     verdict = UNTESTED
     if len(falls) >= _FEWEST_CASES:
         ahead = all(gain and gain[0] > 0 for gain in gains.values())
-        verdict = PASSED if ahead else UNTESTED if all(falls["own"].mean() > falls[name].mean() for name in RIVALS) else FAILED
+        verdict = (
+            PASSED
+            if ahead
+            else UNTESTED
+            if all(falls["own"].mean() > falls[name].mean() for name in RIVALS)
+            else FAILED
+        )
     baselines = {name: means[name].value for name in RIVALS}
     return means["own"].entry() | {"baselines": baselines, "gain": gains, "verdict": verdict}
 
@@ -90,7 +96,9 @@ def verdict_on(falls: pd.DataFrame, patients: Sequence[str]) -> dict[str, Any]:
 def check_maps(explanations: Sequence[Explanation]) -> dict[str, Any]:
     """The `explanations` of metrics.json: for each method and label, the mean fall beside its rivals', and a verdict."""
     return {
-        name: {label.name: judge(trials) for label in why.task.labels if (trials := trials_of(explanations, name, label))}
+        name: {
+            label.name: judge(trials) for label in why.task.labels if (trials := trials_of(explanations, name, label))
+        }
         for why in explanations[:1]
         for name, method in MAPS.items()
         if method.claims
@@ -112,8 +120,15 @@ def evidence_places(explanations: Sequence[Explanation]) -> dict[str, Any]:
             parts = (~body & filled, (np.abs(places - 0.5) > 0.5 - _BORDER_SHARE).any(-1) & filled)
             rows.append([(amounts[part].sum() / amounts.sum(), part.sum() / filled.sum()) for part in parts])
     return {
-        name: {"value": share, "n": len(rows), "baselines": {"area": area}, "alarming": share > max(area, _ALARMING_SHARE)}
-        for name, (share, area) in zip(("outside_body", "on_border"), np.mean(rows, 0).tolist() if rows else (), strict=False)
+        name: {
+            "value": share,
+            "n": len(rows),
+            "baselines": {"area": area},
+            "alarming": share > max(area, _ALARMING_SHARE),
+        }
+        for name, (share, area) in zip(
+            ("outside_body", "on_border"), np.mean(rows, 0).tolist() if rows else (), strict=False
+        )
     }
 
 
@@ -129,7 +144,9 @@ def similar_case_agreement(explanations: Sequence[Explanation]) -> dict[str, Any
         for why in explanations:
             votes = [label.parse(str(case.rating.value)) for case in why.similar[label.name].nearest]
             calibration = why.calibrations[label.name]
-            usual = label.known(calibration.typical if label.ordinal else calibration.logits(np.array(calibration.typical)).tolist())
+            usual = label.known(
+                calibration.typical if label.ordinal else calibration.logits(np.array(calibration.typical)).tolist()
+            )
             theirs = [label.parse(str(why.answers[label.name].value)), why.case.consensus(label)]
             shown = [label.consensus(votes) if votes else np.nan, label.parse(str(usual.value))]
             rows.append([[np.nan if other is None else abs(own - other) <= 0.5 for own in shown] for other in theirs])

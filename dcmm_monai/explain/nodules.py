@@ -4,7 +4,6 @@ import numpy as np
 
 from dcmm_monai.explain.drawing import MODEL_COLOUR, READER_COLOUR, with_outline
 from dcmm_monai.explain.lesions import Lesion
-from dcmm_monai.inputs.views import LUNG_WINDOW, magnify, windowed
 from dcmm_monai.images.outlines import Outline
 from dcmm_monai.inputs.views import LUNG_WINDOW, magnify, windowed
 

@@ -26,9 +26,15 @@ def regions_of(scorer: Scorer, image: np.ndarray, groups: np.ndarray | None = No
     grid = scorer.network.encoder.grid
     rows, columns = (np.arange(side) * cells // side for side, cells in zip(image.shape[1:], grid, strict=True))
     filled = np.zeros(grid, bool)
-    filled[rows[:, None].repeat(len(columns), 1)[image[0] != 0], np.broadcast_to(columns, image.shape[1:])[image[0] != 0]] = True
+    filled[
+        rows[:, None].repeat(len(columns), 1)[image[0] != 0], np.broadcast_to(columns, image.shape[1:])[image[0] != 0]
+    ] = True
     filled |= filled.sum() < 2
-    wanted = filled.sum() if grid[1] == 1 else np.clip(_BUDGET / (2 * _cost(scorer)), _FEWEST_REGIONS, _MOST_REGIONS) // 4 * 4
+    wanted = (
+        filled.sum()
+        if grid[1] == 1
+        else np.clip(_BUDGET / (2 * _cost(scorer)), _FEWEST_REGIONS, _MOST_REGIONS) // 4 * 4
+    )
     groups = np.zeros(grid, int) if groups is None else groups
     parts = [np.argwhere(filled & (groups == group)) for group in np.unique(groups[filled])]
     while len(parts) < min(wanted, filled.sum()):
@@ -41,7 +47,9 @@ def regions_of(scorer: Scorer, image: np.ndarray, groups: np.ndarray | None = No
     return regions
 
 
-def shapley_values(scorer: Scorer, image: np.ndarray, regions: np.ndarray, total: np.ndarray, seed: int = 0) -> np.ndarray:
+def shapley_values(
+    scorer: Scorer, image: np.ndarray, regions: np.ndarray, total: np.ndarray, seed: int = 0
+) -> np.ndarray:
     """(h, w, columns): each patch's even share of its region's value. They add up to `total` (columns,)."""
     random, owner = np.random.default_rng(seed), regions.ravel()
     patches, padding = np.flatnonzero(owner >= 0), np.flatnonzero(owner < 0)
@@ -57,7 +65,10 @@ def shapley_values(scorer: Scorer, image: np.ndarray, regions: np.ndarray, total
     presence = np.stack([np.bincount(own, minlength=len(areas)) for own in owner[shown]]) / areas
     design, change = (np.subtract(*np.split(each, 2)) for each in (presence, scores))
     # Equal halves cannot tell what every patch adds alike. The total does.
-    values = np.linalg.lstsq(design.T @ design + 1e-6 * np.eye(len(areas)), design.T @ change, rcond=None)[0] / areas[:, None]
+    values = (
+        np.linalg.lstsq(design.T @ design + 1e-6 * np.eye(len(areas)), design.T @ change, rcond=None)[0]
+        / areas[:, None]
+    )
     values += (total - areas @ values) / len(patches)
     return np.vstack([values, 0 * total])[regions]
 
@@ -65,7 +76,14 @@ def shapley_values(scorer: Scorer, image: np.ndarray, regions: np.ndarray, total
 def without(scorer: Scorer, image: np.ndarray, keep: np.ndarray) -> np.ndarray:
     """(n, columns), the scores of one `image` with only the patches `keep` (n, K). Differences do not need float32."""
     quick = Hardware.choose(str(scorer.hardware.device), "auto")
-    plain = Scorer(scorer.network, scorer.task, scorer.input, scorer.inferer, scorer.pool, replace(quick, mixed=quick.mixed and _cost(scorer) > 1e7))
+    plain = Scorer(
+        scorer.network,
+        scorer.task,
+        scorer.input,
+        scorer.inferer,
+        scorer.pool,
+        replace(quick, mixed=quick.mixed and _cost(scorer) > 1e7),
+    )
     return plain.analyse(np.broadcast_to(image, (len(keep), *image.shape)), keep=keep).scores.numpy().astype(float)
 
 

@@ -64,7 +64,9 @@ def training_case(task: Task, label: Label, cases: Remembered, row: int) -> Trai
     known = cases.targets is not None and bool(cases.targets[row].isfinite().all())
     diagnosis = task.target.known(cases.targets[row].tolist()) if cases.targets is not None and known else None
     crop = cases.crops[row].cpu().numpy()
-    return TrainingCase(label.known(cases.scores[row].tolist()), diagnosis, crop if crop.any() else None, cases.side_mm[row].item())
+    return TrainingCase(
+        label.known(cases.scores[row].tolist()), diagnosis, crop if crop.any() else None, cases.side_mm[row].item()
+    )
 
 
 def _of_different_patients(cases: Remembered, distances: torch.Tensor, own_rows: Collection[int]) -> list[int]:

@@ -77,11 +77,17 @@ def chances(answer: Answer, calibration: Calibration) -> list[str]:
         chance = answer.probabilities[label.question]
         limit = min(calibration.referral or [calibration.threshold], key=lambda limit: abs(limit - chance))
         own, theirs = (f"{text}%" for text in beside(chance, limit, 0, 100))
-        own = own if 0.01 <= chance <= 0.99 or not 0.02 <= limit <= 0.98 and 1e-4 < chance < 0.9999 else format_probability(chance)
+        own = (
+            own
+            if 0.01 <= chance <= 0.99 or (not 0.02 <= limit <= 0.98 and 1e-4 < chance < 0.9999)
+            else format_probability(chance)
+        )
         side = "at or above" if chance >= limit else "below"
         phrases.append(f"{kind} of {label.question_word} {own}, {side} the threshold of {theirs}")
     if len(label.classes) > 2 and answer.value != label.question:
-        phrases.append(f"likeliest class {answer.word}, {kind} {format_probability(answer.probabilities[str(answer.value)])}")
+        phrases.append(
+            f"likeliest class {answer.word}, {kind} {format_probability(answer.probabilities[str(answer.value)])}"
+        )
     return phrases
 
 
@@ -135,7 +141,10 @@ def terms(why: Explanation) -> list[str]:
         return []
     ranked = sorted(why.terms.items(), key=lambda item: -abs(item[1]))
     parts = ", ".join(f"{term_name(why, name).lower()} {term:+z.2f}" for name, term in ranked)
-    return [f"{score_name(why)}: {why.score:z.2f} = baseline {why.baseline:z.2f}, {parts}.", *[UNEXPLAINED] * is_unexplained(why)]
+    return [
+        f"{score_name(why)}: {why.score:z.2f} = baseline {why.baseline:z.2f}, {parts}.",
+        *[UNEXPLAINED] * is_unexplained(why),
+    ]
 
 
 def sizes(why: Explanation) -> list[str]:
@@ -167,7 +176,11 @@ def model_version(why: Explanation) -> str:
 
 def as_json(why: Explanation) -> dict[str, Any]:
     """The content of `explanation.json`."""
-    about = {"unit": why.contrast.unit, "towards": why.contrast.towards, "against": why.contrast.against} if why.has_result else {}
+    about = (
+        {"unit": why.contrast.unit, "towards": why.contrast.towards, "against": why.contrast.against}
+        if why.has_result
+        else {}
+    )
     return {
         "summary": summary(why),
         "target": why.label.name,
@@ -191,4 +204,9 @@ def as_json(why: Explanation) -> dict[str, Any]:
 def answer_json(answer: Answer) -> dict[str, Any]:
     value = answer.label.values[answer.index]
     interval = {"interval": list(answer.interval)} if answer.interval else {}
-    return {"value": value, "word": answer.word, "rating": answer.rating, "probabilities": answer.probabilities} | interval
+    return {
+        "value": value,
+        "word": answer.word,
+        "rating": answer.rating,
+        "probabilities": answer.probabilities,
+    } | interval

@@ -14,6 +14,7 @@ import scipy.sparse
 
 from dcmm_monai.errors import UserError
 from dcmm_monai.images.limits import MAX_REGIONS
+from dcmm_monai.images.memory import InMemory, Source
 from dcmm_monai.images.picture import reading
 from dcmm_monai.tables import as_number, is_missing, read_text
 
@@ -31,8 +32,13 @@ class Matrix:
     regions: tuple[str, ...] = ()
 
 
-def load_matrix(path: Path) -> Matrix:
+def load_matrix(path: Source) -> Matrix:
     with reading(path):
+        if isinstance(path, InMemory):
+            values = np.array(path.value, np.float64)
+            values = _correlations(values) if values.ndim == 2 and len(values) > len(values.T) else values
+            _check_shape(values.shape)
+            return Matrix(_complete(values))
         if path.suffix.casefold() not in MATRIX_SUFFIXES:
             raise UserError(f"is not a connectivity matrix ({', '.join(MATRIX_SUFFIXES)})")
         matrix = {".npy": _read_npy, ".mat": _read_mat}.get(path.suffix.casefold(), _read_text)(path)

@@ -9,8 +9,10 @@ from nibabel.arrayproxy import ArrayProxy
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from dcmm_monai.errors import UserError
+from dcmm_monai.files import atomic
 from dcmm_monai.images.decoding import medical_format, unzipped
 from dcmm_monai.images.limits import check_size
+from dcmm_monai.images.volume import Volume
 
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # metres and microns; all else is taken as mm
 _SCANNER, _TEMPLATES = 1, (3, 4, 5)  # codes of a transform's space
@@ -83,3 +85,15 @@ def _agree(sform: np.ndarray, qform: np.ndarray, axes: list[int]) -> bool:
     shear = np.abs((steps.T @ steps) / np.outer(sizes, sizes) - np.eye(len(axes))).max(initial=0)
     apart = np.linalg.norm(steps - qform[:3, axes], axis=0) / sizes
     return bool((apart <= 0.01 + 1.5 * shear).all() and np.linalg.norm(sform[:3, 3] - qform[:3, 3]) <= 0.5)
+
+
+def write_mask(inside: np.ndarray, volume: Volume, path: Path) -> None:
+    """Booleans on the volume's grid, in the order of axes that its source stores."""
+    stored = volume.layout.to_stored(inside)
+    reach = np.maximum(np.array(stored.shape) - 1, 1)
+    origin, *ends = volume.to_patient(volume.layout.indices(np.vstack([np.zeros(3), np.diag(reach)]), volume.shape))
+    to_lps = nibabel.affines.from_matvec(((ends - origin) / reach[:, None])[::-1].T, origin)
+    image = nibabel.Nifti1Image(stored.T.astype(np.uint8), np.diag([-1, -1, 1, 1]) @ to_lps)
+    image.header.set_xyzt_units("mm")
+    with atomic(path) as draft:
+        nibabel.save(image, draft)

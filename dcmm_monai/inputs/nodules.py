@@ -23,7 +23,7 @@ from dcmm_monai.transforms.samples import Samples, stacked
 from dcmm_monai.transforms.teaching import CLICK_SIZE_MM
 
 NO_NODULE = "the model finds no nodule at the mark"
-_LEAST_PRESENCE = 0.0  # a logit
+_LEAST_PRESENCE = 0.5  # a logit
 _ROUNDS, _SETTLED, _LARGEST_MM = 6, 0.12, 60.0
 _REACH_MM = 3.0  # how far a click may be off
 _CONTRADICTING_FACTOR, _CONTRADICTING_MM = 2.5, 5.0
@@ -56,7 +56,9 @@ class NoduleInput(Input):
             samples = stacked(preprocessing(case.inputs()))
             return replace(samples, facts=samples.facts | {"objection": search.contradiction(mark, mark.diameter)})
         outline = search.outline(mark, CLICK_SIZE_MM)
-        samples = search.crops(search.marking(outline) if outline else locate(replace(mark, diameter=CLICK_SIZE_MM), search.volume))
+        samples = search.crops(
+            search.marking(outline) if outline else locate(replace(mark, diameter=CLICK_SIZE_MM), search.volume)
+        )
         found = {"diameter_mm": round(search.long_axis(outline), 3)} if outline else {"objection": NO_NODULE}
         return replace(samples, facts=samples.facts | found | {"found_by_model": True})
 
@@ -120,7 +122,9 @@ class _Search:
             found = max(found, self.long_axis(self.outline(mark, min(typed, _LARGEST_MM))))
         if found and (exceeds(found, typed) or exceeds(typed, found)):
             unit = ", so it may be in cm" if 5 < found / typed < 20 else ""
-            return f"the diameter is given as {typed:g} mm, and the nodule at the mark measures about {found:.0f} mm{unit}"
+            return (
+                f"the diameter is given as {typed:g} mm, and the nodule at the mark measures about {found:.0f} mm{unit}"
+            )
         return ""
 
     def marking(self, outline: Outline) -> Marking:

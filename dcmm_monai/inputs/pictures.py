@@ -9,6 +9,7 @@ import numpy as np
 from scipy import ndimage, special
 
 from dcmm_monai.cohorts.cohort import Case
+from dcmm_monai.errors import UserError
 from dcmm_monai.images.picture import load_picture
 from dcmm_monai.inputs.base import Input
 from dcmm_monai.inputs.views import PICTURE_SIDE, View, fitted_view, input_view
@@ -34,12 +35,16 @@ class PictureInput(Input):
 
     def view(self, case: Case, samples: Samples, row: int) -> View:
         picture = load_picture(_files(case)[0])
-        return fitted_view(picture.pixels, picture.spacing, PICTURE_SIDE, samples.to_source[row], samples.images.shape[2:])
+        return fitted_view(
+            picture.pixels, picture.spacing, PICTURE_SIDE, samples.to_source[row], samples.images.shape[2:]
+        )
 
     def body(self, samples: Samples, row: int, grid: tuple[int, int]) -> np.ndarray:
         """The largest part that is brighter than air, with what it encloses, such as the lungs."""
         levels = samples.images[row].astype(np.float32).max(0)
-        levels = ndimage.zoom(ndimage.median_filter(levels[::2, ::2], 3), 4 * np.divide(grid, levels[::2, ::2].shape), order=1)
+        levels = ndimage.zoom(
+            ndimage.median_filter(levels[::2, ::2], 3), 4 * np.divide(grid, levels[::2, ::2].shape), order=1
+        )
         dark, bright = np.percentile(levels, (1, 99))
         pieces, count = ndimage.label(ndimage.binary_opening(levels > _AIR * bright, iterations=2, border_value=1))
         if not count or dark > _AIR * bright:
@@ -67,7 +72,9 @@ class SeveralPictures(PictureInput):
         samples = stacked(items)
         flags = list(dict.fromkeys(flag for item in items for flag in item["facts"].get("flags", ())))
         shared = {key for key in samples.facts if all(item["facts"].get(key) == samples.facts[key] for item in items)}
-        facts = {key: value for key, value in samples.facts.items() if key in shared or key not in ("view", "laterality")}
+        facts = {
+            key: value for key, value in samples.facts.items() if key in shared or key not in ("view", "laterality")
+        }
         facts |= {"flags": flags, "colour": any(item["facts"].get("colour") for item in items)}
         each = {"fingerprints": "fingerprint", "modalities": "modality"}
         facts |= {name: [item["facts"].get(key) for item in items] for name, key in each.items()}
@@ -97,7 +104,16 @@ class MatrixInput(Input):
     def own_view(self, samples: Samples, row: int) -> View:
         """The connections' strengths, without the padding."""
         count = samples.facts["region_count"]
-        return input_view(np.abs(samples.images[row, :1, :count, :count]), samples.images.shape[2:], smooth=False)
+        strengths = np.abs(samples.images[row, :1, :count, :count]).astype(np.float32)
+        return input_view(strengths / (np.quantile(strengths, 0.995) or 1), samples.images.shape[2:], smooth=False)
+
+    def check(self, case: Case, info: SampleInfo, task: Task) -> None:
+        """Without padding, the network has a token for each region of the training matrices, and no others."""
+        count, known = info.facts["region_count"], task.intended_use.region_counts
+        if known and count == info.facts["shape"][1] and count not in known:
+            raise UserError(
+                f"{case.image}: has {count} regions, and the model is for matrices of {' or '.join(map(str, known))}"
+            )
 
     def measures(self, samples: Samples) -> dict[str, np.ndarray]:
         return {"edges": samples.images[0, 0][np.triu_indices(samples.images.shape[-1], 1)]}

@@ -31,11 +31,15 @@ class View:
 
     def resized(self, side: int) -> "View":
         """With `side` pixels along its longer side."""
-        return fitted_view(np.moveaxis(self.pixels, -1, 0) / 255, (1, 1), side, self.from_input, self.input_shape, self.smooth)
+        return fitted_view(
+            np.moveaxis(self.pixels, -1, 0) / 255, (1, 1), side, self.from_input, self.input_shape, self.smooth
+        )
 
     def covered(self, grid: tuple[int, ...]) -> np.ndarray:
         """Which of a `grid` of patches reach onto the image. The others are padding."""
-        cells = to_source_grid(np.arange(np.prod(grid)).reshape(grid), self.from_input, self.input_shape, self.pixels.shape[:2], 0)
+        cells = to_source_grid(
+            np.arange(np.prod(grid)).reshape(grid), self.from_input, self.input_shape, self.pixels.shape[:2], 0
+        )
         return np.isin(np.arange(np.prod(grid)), cells).reshape(grid)
 
 

@@ -16,7 +16,6 @@ from dcmm_monai.errors import UserError
 from dcmm_monai.task import Label, Scale, Task
 from dcmm_monai.task.label import CALL, CLEAR
 
-
 RIVAL = "baseline_{}_"  # before a label's columns, where they hold a fitted baseline's answers
 
 
@@ -96,7 +95,9 @@ def model_answers(label: Label, table: pd.DataFrame, threshold: float | None = N
         rows["called"] = label.has_finding(rows["choice"].to_numpy())
     elif label.finding:
         own = [name for name in (label.column("threshold"), "threshold") if threshold is not None and name in table]
-        rows["called"] = rows["probability"] >= (numbers(table, own[0]) if own else 0.5 if threshold is None else threshold)
+        rows["called"] = rows["probability"] >= (
+            numbers(table, own[0]) if own else 0.5 if threshold is None else threshold
+        )
     if label.column("decision") in table:
         rows["cleared"], rows["alarmed"] = (table[label.column("decision")] == word for word in (CLEAR, CALL))
     if label.column("low") in table:

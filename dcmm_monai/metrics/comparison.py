@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from dcmm_monai.errors import Problems
-from dcmm_monai.metrics.columns import votes_in
 from dcmm_monai.metrics.bootstrap import RESAMPLES, Estimate, patient_codes
+from dcmm_monai.metrics.columns import votes_in
 from dcmm_monai.metrics.summary import count_cases, target_estimates
 from dcmm_monai.task import Task
 

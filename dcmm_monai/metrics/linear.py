@@ -78,7 +78,11 @@ def _fit(features: np.ndarray, wanted: np.ndarray, penalty: float) -> tuple[np.n
     if wanted.shape[1] == 1:
         model = Ridge(penalty).fit(features, wanted[:, 0])
         return model.coef_[:, None], np.array([model.intercept_])
-    weights, bias, classes = np.zeros((features.shape[1], wanted.shape[1])), np.full(wanted.shape[1], -10.0), wanted.argmax(1)
+    weights, bias, classes = (
+        np.zeros((features.shape[1], wanted.shape[1])),
+        np.full(wanted.shape[1], -10.0),
+        wanted.argmax(1),
+    )
     if len(present := np.unique(classes)) > 1:
         model = LogisticRegression(C=1 / penalty, max_iter=300, tol=1e-3).fit(features, classes)
         bias[present[0]], own = 0, present[-len(model.coef_) :]  # of two classes, the first has no line of its own
@@ -89,4 +93,6 @@ def _fit(features: np.ndarray, wanted: np.ndarray, penalty: float) -> tuple[np.n
 def _error(scores: np.ndarray, wanted: np.ndarray) -> float:
     from scipy.special import log_softmax
 
-    return float(np.square(scores - wanted).mean() if wanted.shape[1] == 1 else -(wanted * log_softmax(scores, 1)).mean())
+    return float(
+        np.square(scores - wanted).mean() if wanted.shape[1] == 1 else -(wanted * log_softmax(scores, 1)).mean()
+    )

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from dcmm_monai.metrics.columns import rounded
 from dcmm_monai.metrics.bootstrap import Estimate, Sample, ratio
+from dcmm_monai.metrics.columns import rounded
 from dcmm_monai.task import Label
 
 CALIBRATION_BINS = 10

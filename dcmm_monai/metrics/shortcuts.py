@@ -36,7 +36,9 @@ def find_shortcuts(label: Label, cases: pd.DataFrame, thumbnails: Sequence[np.nd
     rows = rows[:: -(-len(rows) // _MOST_CASES) or 1]
     cases = cases.iloc[rows].reset_index(drop=True)
     truth = cases["truth"].to_numpy()
-    classes = label.has_finding(truth).astype(int) if label.question else np.array([label.index(vote) for vote in truth])
+    classes = (
+        label.has_finding(truth).astype(int) if label.question else np.array([label.index(vote) for vote in truth])
+    )
     if len(cases) < _FEWEST_CASES or len(set(classes)) < 2:
         return {}
     features = {name: _indicators(cases.filter(columns)) for name, columns in _TABLE_SOURCES.items()}
@@ -64,7 +66,9 @@ def describe_shortcuts(shortcuts: Mapping[str, Any]) -> list[str]:
     figures = "; ".join(f"{SOURCES[name]} {entry['value']:.2f}" for name, entry in known.items())
     lines = [f"AUC without the anatomy, where guessing has 0.50: {figures}."]
     if alarming := [SOURCES[name] for name, entry in known.items() if entry["alarming"]]:
-        lines.append(f"Shortcut: {' and '.join(alarming)} can give the label away, so a model may not need the anatomy.")
+        lines.append(
+            f"Shortcut: {' and '.join(alarming)} can give the label away, so a model may not need the anatomy."
+        )
     return lines
 
 

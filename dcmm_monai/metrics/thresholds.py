@@ -18,7 +18,9 @@ def check_enough(patients: int, share: float, found: bool, finding: str) -> None
         raise UserError(f"{share:g} is not a share between 0 and 1, such as 0.95")
     if patients < (needed := patients_needed(share)):
         what, who = ("sensitivity", "with") if found else ("specificity", "without")
-        raise UserError(f"a {what} of {share:g} needs at least {needed} patients {who} {finding}, and there are {patients}")
+        raise UserError(
+            f"a {what} of {share:g} needs at least {needed} patients {who} {finding}, and there are {patients}"
+        )
 
 
 def bounded_threshold(chances: np.ndarray, patients: np.ndarray, share: float, found: bool, finding: str) -> float:

@@ -95,7 +95,9 @@ class AdditiveHierViT(RatingNetwork):
 
         output = Output(scores(ratings), tokens[:, self.encoder.prefix :].mean(1), attribute_features=features)
         if PROTOTYPES in wanted and features is not None:
-            output.prototype_scores = scores(torch.cat([self._vote(a, own) for a, own in enumerate(features.unbind(1))], 1))
+            output.prototype_scores = scores(
+                torch.cat([self._vote(a, own) for a, own in enumerate(features.unbind(1))], 1)
+            )
         return output
 
     def read_targets(self, pooled: Tensor) -> Tensor:
@@ -104,7 +106,9 @@ class AdditiveHierViT(RatingNetwork):
     def curve_inputs(self, pooled: Tensor) -> Tensor:
         """Each rating, in 0–1 or as its classes' probabilities, and then the size."""
         ratings = pooled[:, self.target_width : self.label_width].split(self.attribute_widths or [0], 1)
-        return torch.cat([*(own.softmax(1) if own.shape[1] > 1 else own for own in ratings), self.extra(pooled, SIZE)], 1)
+        return torch.cat(
+            [*(own.softmax(1) if own.shape[1] > 1 else own for own in ratings), self.extra(pooled, SIZE)], 1
+        )
 
     def curve_terms(self, inputs: Tensor) -> Tensor:
         """(n, attributes and size, `target_width`)."""
@@ -128,11 +132,15 @@ class AdditiveHierViT(RatingNetwork):
         if count and self.other_head:
             output.other_targets["target_from_ratings"], explained = explained, explained.detach()
         if self.presence_head:
-            errors = F.binary_cross_entropy_with_logits(self.extra(pooled, PRESENCE)[:, 0], present.clamp_min(0), reduction="none")
+            errors = F.binary_cross_entropy_with_logits(
+                self.extra(pooled, PRESENCE)[:, 0], present.clamp_min(0), reduction="none"
+            )
             output.penalties[PRESENCE] = self.presence_weight * (errors * (present >= 0)).mean()
         if self.curves is not None:  # or the value of a class that hardly any case has would drift
             output.penalties["curves"] = self.curve_weight * self.curves.roughness()
-        output.scores = torch.cat([explained + self.other_term(pooled), pooled[:, self.target_width : self.label_width]], 1)
+        output.scores = torch.cat(
+            [explained + self.other_term(pooled), pooled[:, self.target_width : self.label_width]], 1
+        )
 
     @torch.no_grad()
     def centre(self, pooled: Tensor) -> None:
@@ -156,7 +164,12 @@ class AdditiveHierViT(RatingNetwork):
         scores = self.case_scores.split(self.widths, 1)
         targets = scores[0].masked_fill(self.case_values[:, :1] < 0, torch.nan)
         return Remembered(
-            self.case_values[:, label], scores[label], self.case_crops, self.case_sizes[:, 0], *self.case_rows.T, targets
+            self.case_values[:, label],
+            scores[label],
+            self.case_crops,
+            self.case_sizes[:, 0],
+            *self.case_rows.T,
+            targets,
         )
 
     def distances(self, attribute: int, features: Tensor) -> Tensor:

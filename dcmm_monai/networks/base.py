@@ -103,7 +103,9 @@ class Network(nn.Module, ABC):
         self.options, self.windows = EncoderOptions(**options), list(windows)
         self.input_shape, self.channels = (in_channels, *self.options.size), len(windows) or in_channels - size_channel
         self.encoder = encoder = self.make_encoder(self.options, self.channels)
-        self.size_embed = nn.Sequential(nn.Linear(1, 64), nn.GELU(), nn.Linear(64, encoder.dim)) if size_channel else None
+        self.size_embed = (
+            nn.Sequential(nn.Linear(1, 64), nn.GELU(), nn.Linear(64, encoder.dim)) if size_channel else None
+        )
         self.num_values, self.ordinal, self.targets = list(num_values), list(ordinal), targets
         self.widths = [1 if single else count for count, single in zip(num_values, ordinal, strict=True)]
         self.target_width, self.label_width = sum(self.widths[:targets]), sum(self.widths)

@@ -115,7 +115,9 @@ class Encoder(nn.Module, ABC):
             for weight, trait in ((1.0, F.adaptive_avg_pool2d(halved, self.grid)), (0.6, texture))
         ]
         down, across = (torch.linspace(-1, 1, count, device=pixels.device) for count in self.grid)
-        return torch.cat([*looks, torch.cartesian_prod(0.75 * down, 1.5 * across.abs()).expand(len(pixels), -1, -1)], -1)
+        return torch.cat(
+            [*looks, torch.cartesian_prod(0.75 * down, 1.5 * across.abs()).expand(len(pixels), -1, -1)], -1
+        )
 
 
 class BlockEncoder(Encoder):
@@ -189,9 +191,14 @@ class ViTEncoder(TimmEncoder, BlockEncoder):
         self.dim, self.num_heads = options.dim or usual.embed_dim, options.num_heads or usual.blocks[0].attn.num_heads
         self.grid = to_2tuple([max(1, round(side / patch)) for side in options.size])
         self.size, self.usual_heads = to_2tuple([count * patch for count in self.grid]), usual.blocks[0].attn.num_heads
-        if self.dim % self.num_heads or not 0 < (depth := options.depth or len(usual.blocks)):
+        if self.dim % self.num_heads or not (depth := options.depth or len(usual.blocks)) > 0:
             raise UserError(f"the width {self.dim} must be a multiple of the {self.num_heads} heads, and depth above 0")
-        self.arguments |= {"img_size": self.size, "patch_size": patch, "embed_dim": self.dim, "num_heads": self.num_heads}
+        self.arguments |= {
+            "img_size": self.size,
+            "patch_size": patch,
+            "embed_dim": self.dim,
+            "num_heads": self.num_heads,
+        }
         self.arguments["depth"] = depth
         model = self.timm_model(drop_path_rate=options.drop_path)
         self.patch_embed, self.norm_pre, self.pos_embed = model.patch_embed, model.norm_pre, model.pos_embed
@@ -209,7 +216,9 @@ class ViTEncoder(TimmEncoder, BlockEncoder):
 
     def embed(self, pixels: Tensor, keep: Tensor | None) -> Tensor:
         patches = self.patch_embed(self.normalised(pixels, self.size))
-        first = torch.cat([token for token in (self.cls_token, self.dist_token, self.reg_token) if token is not None], 1)
+        first = torch.cat(
+            [token for token in (self.cls_token, self.dist_token, self.reg_token) if token is not None], 1
+        )
         places = F.pad(self.pos_embed, (0, 0, self.prefix + patches.shape[1] - self.pos_embed.shape[1], 0))
         return self.norm_pre(self.kept(torch.cat([first.expand(patches.shape[0], -1, -1), patches], 1) + places, keep))
 
@@ -312,7 +321,9 @@ def _outline(architecture: str) -> Any:
 
 
 def _plain(attention: Any) -> bool:
-    return type(attention) is TimmAttention and not getattr(attention, "gate", None) and not [*attention.norm.parameters()]
+    return (
+        type(attention) is TimmAttention and not getattr(attention, "gate", None) and not [*attention.norm.parameters()]
+    )
 
 
 def _timm_config(architecture: str) -> Any:

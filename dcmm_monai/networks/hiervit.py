@@ -118,7 +118,9 @@ class HierViT(RatingNetwork):
         """The targets' scores with the nearest prototype of each attribute's value as its branch; −1 leaves one."""
         rest = branches
         if self.prototype_inference:
-            rest = self.nearest_prototypes(branches, [branches.new_zeros(len(branches), w) for w in self.attribute_widths])[0]
+            rest = self.nearest_prototypes(
+                branches, [branches.new_zeros(len(branches), w) for w in self.attribute_widths]
+            )[0]
         corrected = [
             bank.swap(left, *bank.nearest(bank.distances(own), torch.full((len(own),), value, device=own.device)))
             for bank, own, left, value in zip(self.banks, branches.unbind(1), rest.unbind(1), values, strict=True)
@@ -128,7 +130,9 @@ class HierViT(RatingNetwork):
     def remembered(self, attribute: int) -> Remembered:
         bank = list(self.banks)[attribute]
         values = torch.where(bank.valid, torch.arange(len(bank.valid), device=bank.valid.device)[:, None], -1)
-        parts = (part.flatten(0, 1) for part in (values, bank.scores, bank.crops, bank.side_mm, bank.source, bank.source))
+        parts = (
+            part.flatten(0, 1) for part in (values, bank.scores, bank.crops, bank.side_mm, bank.source, bank.source)
+        )
         return Remembered(*parts)
 
     def distances(self, attribute: int, features: Tensor) -> Tensor:

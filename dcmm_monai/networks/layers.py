@@ -97,7 +97,9 @@ class Block(nn.Module):
     def __init__(self, parts: Any) -> None:
         super().__init__()
         self.norm1, self.attn, self.norm2, self.mlp = parts.norm1, Attention(parts.attn), parts.norm2, parts.mlp
-        self.ls1, self.ls2, self.drop_path = (getattr(parts, key, nn.Identity()) for key in ("ls1", "ls2", "drop_path1"))
+        self.ls1, self.ls2, self.drop_path = (
+            getattr(parts, key, nn.Identity()) for key in ("ls1", "ls2", "drop_path1")
+        )
 
     def forward(self, tokens: Tensor, rows: slice = ALL_TOKENS, trace: Trace | None = None) -> Tensor:
         """(..., N, D) to (..., rows, D). A last block needs only the class token's row."""
@@ -112,7 +114,9 @@ def new_block(dim: int, num_heads: int, mlp_ratio: float, copies: int = 0) -> Bl
     """
     linear = partial(StackedLinear, copies) if copies else _linear
     norm, hidden = partial(nn.LayerNorm, dim, eps=1e-6, elementwise_affine=not copies), int(dim * mlp_ratio)
-    heads = SimpleNamespace(num_heads=num_heads, head_dim=dim // num_heads, qkv=linear(dim, 3 * dim), proj=linear(dim, dim))
+    heads = SimpleNamespace(
+        num_heads=num_heads, head_dim=dim // num_heads, qkv=linear(dim, 3 * dim), proj=linear(dim, dim)
+    )
     mlp = nn.Sequential(OrderedDict(fc1=linear(dim, hidden), act=nn.GELU(), fc2=linear(hidden, dim)))
     return Block(SimpleNamespace(norm1=norm(), attn=heads, norm2=norm(), mlp=mlp))
 

@@ -61,7 +61,9 @@ class RatingNetwork(Network):
             raise UserError("prototype_inference needs attributes, and this task has none")
         self.decoder = None
         if decoder_depth is not None:
-            self.decoder = Decoder(self.encoder, self.options.size, self.channels, mlp_ratio, decoder_depth, decoder_detail)
+            self.decoder = Decoder(
+                self.encoder, self.options.size, self.channels, mlp_ratio, decoder_depth, decoder_detail
+            )
 
     @abstractmethod
     def rate(self, images: Tensor, tokens: Tensor, wanted: Collection[str], trace: Trace) -> Output:

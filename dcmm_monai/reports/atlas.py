@@ -1,13 +1,11 @@
 """The atlas: all of a run's prototypes, or its communities."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
+from dcmm_monai.engines.predictor import Predictor
 from dcmm_monai.explain.communities import CommunityAtlas
 from dcmm_monai.explain.drawing import community_colour, with_heat
-from dcmm_monai.engines.predictor import Predictor
-from dcmm_monai.reports.figures import community_figure, figure, heat_ramp, prototype_figure
+from dcmm_monai.reports.figures import community_figure, figure, heat_ramp
 from dcmm_monai.reports.page import render
 from dcmm_monai.task import Task
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from dcmm_monai.metrics import by_fold
-from dcmm_monai.metrics.columns import checklist_label, model_answers, rounded, with_result
 from dcmm_monai.metrics.bootstrap import FEW_PATIENTS, patient_codes
+from dcmm_monai.metrics.columns import checklist_label, model_answers, rounded, with_result
 from dcmm_monai.metrics.summary import count_cases, flagged
 from dcmm_monai.reports.gallery import GalleryItem, gallery_cards
 from dcmm_monai.reports.page import render
@@ -81,7 +81,11 @@ class CohortReport:
 
 def cohort_report(context: CohortReport) -> str:
     """One self-contained HTML page."""
-    task, label, cases = context.task, context.task.target, with_result(context.task, context.cases).reset_index(drop=True)
+    task, label, cases = (
+        context.task,
+        context.task.target,
+        with_result(context.task, context.cases).reset_index(drop=True),
+    )
     rows = model_answers(label, cases, context.threshold)
     rows["patient"] = patient_codes(cases)[rows.index]
     finding = label.question

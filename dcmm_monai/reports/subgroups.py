@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dcmm_monai.metrics.columns import finding_of, references
+from dcmm_monai.metrics.columns import references
 from dcmm_monai.metrics.summary import count_cases, target_estimates
 from dcmm_monai.reports.privacy import identifying, identifying_header
 from dcmm_monai.tables import as_quantity

@@ -61,7 +61,9 @@ class Bundle:
     def checked(self, which: str) -> "Bundle":
         """Refuse keys that nothing reads and values of the wrong kind, as MONAI accepts any."""
         files = [self.root / "configs" / f"{name}.json" for name in ("train", which)]
-        usual = {key: value for file in files if file.is_file() for key, value in upgrade_config(read_json(file)).items()}
+        usual = {
+            key: value for file in files if file.is_file() for key, value in upgrade_config(read_json(file)).items()
+        }
         config = {key: _literals(value) for key, value in upgrade_config(self.config).items() if key != "_meta_"}
         text, problems = json.dumps(config, default=str), Problems()
         for key in sorted(config.keys() - usual.keys() - _MONAI_KEYS):

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import io
 import json
 import pickle
 import uuid
@@ -19,6 +20,7 @@ from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.errors import Problems
 from dcmm_monai.files import atomic, data_files
 from dcmm_monai.images.regions import MaskFile
+from dcmm_monai.images.volume_files import volume_files
 from dcmm_monai.inputs import input_for
 from dcmm_monai.task import Task
 from dcmm_monai.transforms.pipelines import Preprocessing
@@ -53,7 +55,9 @@ class SampleCache:
 
     def __getitem__(self, case: Case) -> Samples:
         if case.case_id not in self._names:
-            self._names[case.case_id] = name_for(repr((_stamps(case), case.regions, self.input.name)).encode())
+            self._names[case.case_id] = name_for(
+                repr((_stamps(case, self.input.marked), case.regions, self.input.name)).encode()
+            )
         return self.entry(self._names[case.case_id], lambda: self.input.prepare(case, self.preprocessing))
 
     def entry(self, name: str, make: Callable[[], Samples]) -> Samples:
@@ -72,9 +76,12 @@ def recipe_of(steps: Sequence[Any]) -> bytes:
     """
     try:
         own = [type(step) for step in steps if not type(step).__module__.startswith(("dcmm_monai.", "monai."))]
-        files = sorted({file for kind in own for file in Path(inspect.getfile(kind)).parent.rglob("*.py")})
-        return pickle.dumps(steps) + b"".join(file.read_bytes() for file in files)
-    except (AttributeError, OSError, TypeError, pickle.PicklingError):
+        files = sorted({file for kind in own for file in Path(inspect.getfile(kind)).parent.glob("*.py")})
+        pickler = pickle.Pickler(recipe := io.BytesIO())
+        pickler.fast = True  # or the bytes would depend on which equal objects happen to be one
+        pickler.dump(steps)
+        return recipe.getvalue() + b"".join(file.read_bytes() for file in files)
+    except (AttributeError, OSError, TypeError, ValueError, pickle.PicklingError):
         return uuid.uuid4().bytes
 
 
@@ -84,7 +91,9 @@ def name_for(*parts: bytes) -> str:
 
 def _write(entry: Path, samples: Samples) -> None:
     facts = np.frombuffer(json.dumps(samples.facts).encode(), np.uint8)
-    content = save({key: value.copy() for key, value in (vars(samples) | {"facts": facts}).items() if value is not None})
+    content = save(
+        {key: value.copy() for key, value in (vars(samples) | {"facts": facts}).items() if value is not None}
+    )
     with atomic(entry) as draft:
         draft.write_bytes(content + zlib.crc32(content).to_bytes(4))
 
@@ -98,9 +107,9 @@ def _read(entry: Path) -> Samples | None:
     return None
 
 
-def _stamps(case: Case) -> list[tuple[str, int, int, int]]:
+def _stamps(case: Case, volume: bool) -> list[tuple[str, int, int, int]]:
     """What changes with any of the case's files, also with one that is replaced by an older one of equal size."""
-    paths = [*case.image] if isinstance(case.image, tuple) else [case.image]
+    paths = [*case.image] if isinstance(case.image, tuple) else [*volume_files(case.image)] if volume else [case.image]
     paths += [each.path for each in case.regions if isinstance(each, MaskFile) and isinstance(each.path, Path)]
     stamps = []
     for path in paths:

@@ -47,7 +47,10 @@ def write_configs(folder: Path, bundle: Bundle, task: Task, about: dict[str, Any
         "required_packages_version": {"dcmm-monai": dcmm_monai.__version__},
     }
     inherited = {key: value for key, value in bundle.metadata.items() if key not in _NOT_INHERITED}
-    write_json(configs / "metadata.json", inherited | versions | {"format_version": FORMAT_VERSION, "input": bundle.input.name} | about)
+    write_json(
+        configs / "metadata.json",
+        inherited | versions | {"format_version": FORMAT_VERSION, "input": bundle.input.name} | about,
+    )
     copy_belongings(bundle, folder)
 
 

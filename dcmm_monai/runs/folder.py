@@ -186,4 +186,6 @@ def load_calibrations(folder: Path, weights: dict[str, torch.Tensor], task: Task
 
 
 def save_calibrations(folder: Path, calibrations: Calibrations) -> None:
-    write_json(folder / CALIBRATION, {key: {name: vars(x) for name, x in own.items()} for key, own in calibrations.items()})
+    write_json(
+        folder / CALIBRATION, {key: {name: vars(x) for name, x in own.items()} for key, own in calibrations.items()}
+    )

@@ -27,7 +27,11 @@ def download(source: str, trust_remote_code: bool) -> Path:
 
     name, _, revision = source.removeprefix(HUB).partition("@")
     try:
-        folder = Path(snapshot_download(name, revision=revision or None, allow_patterns=[*_FILES, *(f"fold*/{f}" for f in _FILES)]))
+        folder = Path(
+            snapshot_download(
+                name, revision=revision or None, allow_patterns=[*_FILES, *(f"fold*/{f}" for f in _FILES)]
+            )
+        )
     except Exception as error:
         raise UserError(f"{source}: could not be downloaded ({first_line(error)})") from error
     if not trust_remote_code:

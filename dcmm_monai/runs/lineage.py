@@ -69,7 +69,9 @@ class Lineage:
     def has_image(self, facts: Mapping[str, Any]) -> bool:
         return any(own in source.images for source in self.sources for own in _fingerprints(facts))
 
-    def seen(self, cases: Iterable[Case], facts: Facts, register: str, other_numbering: bool) -> tuple[set[str], set[str]]:
+    def seen(
+        self, cases: Iterable[Case], facts: Facts, register: str, other_numbering: bool
+    ) -> tuple[set[str], set[str]]:
         """The patients among `cases` who count as learned from, and those of them who only share an identifier.
 
         A patient is known by an image, by the DICOM header, or by the identifier. That last is not enough where the
@@ -103,7 +105,9 @@ def rows_of_patient(run: Path, case: Case, facts: Mapping[str, Any]) -> set[int]
 
 @lru_cache(maxsize=8)
 def _patients_of(run: Path, changed: int) -> tuple[dict[str, str], list[str]]:
-    images = {image: patient for source in Lineage.load(run / LINEAGE).sources for image, patient in source.images.items()}
+    images = {
+        image: patient for source in Lineage.load(run / LINEAGE).sources for image, patient in source.images.items()
+    }
     return images, list(map(_hash, read_written_table(run / "splits.csv")["patient_id"]))
 
 

@@ -226,7 +226,9 @@ class Label(ABC):
         """What is known of each case."""
         columns: dict[str, Any] = {"true": [self.spell(self.consensus(own)) if own else np.nan for own in votes]}
         if any(len(own) > 1 for own in votes):
-            texts = [[f"{cell:g}" if isinstance(cell, float) else cell for cell in map(self.spell, own)] for own in votes]
+            texts = [
+                [f"{cell:g}" if isinstance(cell, float) else cell for cell in map(self.spell, own)] for own in votes
+            ]
             columns["votes"] = ["|".join(map(str, own)) or np.nan for own in texts]
         return {self.column(part): values for part, values in columns.items()}
 

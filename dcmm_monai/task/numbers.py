@@ -182,7 +182,9 @@ class Number(Regressed):
 
     def answer(self, row: Mapping[str, Any]) -> Answer:
         value, low, high = (row.get(self.column(part), math.nan) for part in ("pred", "low", "high"))
-        return Answer(self, self.index(value), float(value), interval=(float(low), float(high)) if low <= high else None)
+        return Answer(
+            self, self.index(value), float(value), interval=(float(low), float(high)) if low <= high else None
+        )
 
     def contrast(self, answer: Answer, calibration: Calibration, finding: str | None = None) -> Contrast:
         return self._contrast(finding, self.unit, "higher", "lower")

@@ -1,6 +1,13 @@
 """Preprocessing, for each case, and augmentation, for each batch."""
 
-from dcmm_monai.transforms.augmentation import RandomEdges, RandomErase, RandomNoise, RandomSharpness, RandomTone, RandomWarp
+from dcmm_monai.transforms.augmentation import (
+    RandomEdges,
+    RandomErase,
+    RandomNoise,
+    RandomSharpness,
+    RandomTone,
+    RandomWarp,
+)
 from dcmm_monai.transforms.connectome import LoadConnectomed
 from dcmm_monai.transforms.contrast import NormalizeContrastd
 from dcmm_monai.transforms.fit import CentreCropPictured, FitPictured

@@ -77,7 +77,10 @@ class CropNoduled(Transform):
 
         def cut(indices: Sequence[int], centre: np.ndarray, size_mm: float, outlined: np.ndarray | None) -> list[dict]:
             side, rows = self.scale * size_mm + self.margin_mm, np.subtract(indices, first)
-            to_source, span = window_affine(centre, side / volume.spacing, self.spatial_size), slice(rows[0], rows[-1] + 1)
+            to_source, span = (
+                window_affine(centre, side / volume.spacing, self.spatial_size),
+                slice(rows[0], rows[-1] + 1),
+            )
             images = cut_window(slices[span], to_source, self.spatial_size)
             channels = np.stack([images, np.full_like(images, side)] if self.size_channel else [images], axis=1)
             masks = None if outlined is None else cut_window(outlined[span], to_source, self.spatial_size).clip(0, 1)
@@ -94,7 +97,9 @@ class CropNoduled(Transform):
             for window in self._windows(marking, indices, volume.spacing):
                 for sample in cut(*window, outlined):
                     weight = marking.shares.get(sample["slice"], 0.0)
-                    samples.append(sample | {"weight": weight, "region": region, "present": _present(marking, sample["slice"])})
+                    samples.append(
+                        sample | {"weight": weight, "region": region, "present": _present(marking, sample["slice"])}
+                    )
         if data.get("teaching") and outlined is not None:
             random = np.random.default_rng(int(shared["facts"]["fingerprint"][:8], 16))
             for index, centre, size in rough_crops(marking, volume.spacing, self.rough_crops, random):

@@ -53,7 +53,10 @@ class Augmentation:
         if isinstance(step, Randomizable):
             step.set_random_state(int(torch.randint(2**31, ())))
         results = [
-            _tracked(step, {"image": image, "size_channel": self.size_channel} | ({} if masks is None else {"mask": masks[i]}))
+            _tracked(
+                step,
+                {"image": image, "size_channel": self.size_channel} | ({} if masks is None else {"mask": masks[i]}),
+            )
             for i, image in enumerate(images)
         ]
         if any(result["image"].shape != images.shape[1:] for result in results):
@@ -83,15 +86,23 @@ def _tracked(step: Any, sample: Sample) -> Sample:
     except Exception as error:
         cause = user_error_behind(error) or first_line(error.__cause__ or error)
         raise UserError(f'{name} cannot take a sample, a dictionary with "image" and "mask": {cause}') from error
-    moved, mask_moved = (np.asarray(getattr(result[key], "affine", np.eye(4)))[:2, [0, 1, -1]] for key in ("image", "mask"))
-    image, own_mask = (torch.as_tensor(np.asarray(torch.as_tensor(result[key]).cpu())).to(before) for key in ("image", "mask"))
+    moved, mask_moved = (
+        np.asarray(getattr(result[key], "affine", np.eye(4)))[:2, [0, 1, -1]] for key in ("image", "mask")
+    )
+    image, own_mask = (
+        torch.as_tensor(np.asarray(torch.as_tensor(result[key]).cpu())).to(before) for key in ("image", "mask")
+    )
     if not np.allclose(moved, np.eye(2, 3)):
         to_before = np.vstack([moved, [0, 0, 1]])
         result["to_source"] = sample.get("to_source", np.eye(2, 3)) @ to_before
         result["spacing"] = tuple(np.linalg.norm(np.diag(sample.get("spacing", (1, 1))) @ moved[:, :2], axis=0))
         own_mask = own_mask if np.allclose(moved, mask_moved) else _resampled(mask, moved, image.shape[1:])
-    elif "to_source" in sample and np.array_equal(result["to_source"], sample["to_source"]) and _shuffled(before, image):
-        raise UserError(f'{name} moves pixels without saying how, so maps would not line up. It must update "to_source".')
+    elif (
+        "to_source" in sample and np.array_equal(result["to_source"], sample["to_source"]) and _shuffled(before, image)
+    ):
+        raise UserError(
+            f'{name} moves pixels without saying how, so maps would not line up. It must update "to_source".'
+        )
     if sized:
         zoom = np.sqrt(abs(np.linalg.det(moved[:, :2])) * image[0].numel() / before[0].numel())
         image = torch.cat([image, torch.full_like(image[:1], float(sample["image"][-1, 0, 0]) * zoom)])

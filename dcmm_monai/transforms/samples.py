@@ -61,7 +61,18 @@ class Samples(SampleInfo):
         return SampleInfo(**{field.name: getattr(self, field.name) for field in fields(SampleInfo)})
 
     def take(self, rows: np.ndarray | list[int]) -> Self:
-        per_sample = ("weights", "outlined", "present", "regions", "slices", "to_source", "source_shapes", "images", "masks", "features")
+        per_sample = (
+            "weights",
+            "outlined",
+            "present",
+            "regions",
+            "slices",
+            "to_source",
+            "source_shapes",
+            "images",
+            "masks",
+            "features",
+        )
         return replace(self, **{name: value[rows] for name in per_sample if (value := getattr(self, name)) is not None})
 
 

@@ -16,7 +16,11 @@ _SHARES = {"vessel": 0.6, "rib": 0.16, "wall": 0.12, "lung": 0.12}
 def rough_crops(marking: Marking, spacing: np.ndarray, count: int, random: np.random.Generator) -> Iterator[Crop]:
     """Every other one is as large as a search's first, and the rest within a factor of about two of the right size."""
     for number, index in enumerate(random.choice(list(marking.shares), count).tolist()):
-        size = marking.diameter * np.exp(random.uniform(-1, 0.8)) if number % 2 else CLICK_SIZE_MM * 1.5 ** random.uniform(-1, 1)
+        size = (
+            marking.diameter * np.exp(random.uniform(-1, 0.8))
+            if number % 2
+            else CLICK_SIZE_MM * 1.5 ** random.uniform(-1, 1)
+        )
         yield index, marking.centre[1:] + random.uniform(-1, 1, 2) * _CLICK_ERROR_MM / spacing, float(size)
 
 
@@ -37,7 +41,10 @@ def background_crops(
     smooth = ndimage.gaussian_filter(slices[rows], (0, *0.8 / spacing))
     air = ndimage.uniform_filter((smooth < -600).astype(np.float32), within(16))
     kinds = {
-        "vessel": (smooth == ndimage.maximum_filter(smooth, within(3))) & (smooth > -350) & (smooth < 400) & (air > 0.3),
+        "vessel": (smooth == ndimage.maximum_filter(smooth, within(3)))
+        & (smooth > -350)
+        & (smooth < 400)
+        & (air > 0.3),
         "rib": (smooth > 250) & (air < 0.4),
         "wall": (np.abs(smooth) < 150) & (air > 0.1) & (air < 0.45),
         "lung": (smooth < -750) & (air > 0.6),
@@ -45,4 +52,8 @@ def background_crops(
     places = {kind: random.permutation(np.argwhere(where & free)) for kind, where in kinds.items()}
     for kind, wanted in zip(_SHARES, random.multinomial(count, list(_SHARES.values())), strict=True):
         for row, *centre in places[kind][:wanted].tolist():
-            yield int(rows[row]), centre + random.normal(0, 0.6, 2) / spacing, float(np.exp(random.uniform(np.log(4), np.log(22))))
+            yield (
+                int(rows[row]),
+                centre + random.normal(0, 0.6, 2) / spacing,
+                float(np.exp(random.uniform(np.log(4), np.log(22)))),
+            )

@@ -40,7 +40,10 @@ def fit_baselines(task: Task, cases: Sequence[Case], cache: SampleCache) -> Base
 
 
 def with_baselines(predictions: Predictions, baselines: Baselines, task: Task, scored: Sequence[Scored]) -> Predictions:
-    features, columns = _features(task, [item.case for item in scored], [item.measures for item in scored]), dict[str, Any]()
+    features, columns = (
+        _features(task, [item.case for item in scored], [item.measures for item in scored]),
+        dict[str, Any](),
+    )
     for name, models in baselines.linear.items():
         for label in task.targets:
             columns |= LinearModel(**models[label.name]).columns(name, label, features[name])
@@ -49,4 +52,8 @@ def with_baselines(predictions: Predictions, baselines: Baselines, task: Task, s
 
 def _features(task: Task, cases: Sequence[Case], measures: Sequence[Mapping[str, np.ndarray]]) -> dict[str, Features]:
     features: dict[str, Features] = {name: np.stack([own[name] for own in measures]) for name in measures[0]}
-    return features | {"site": list(map(site_of, cases))} | ({"covariates": covariates_of(cases, task)} if task.covariates else {})
+    return (
+        features
+        | {"site": list(map(site_of, cases))}
+        | ({"covariates": covariates_of(cases, task)} if task.covariates else {})
+    )

@@ -53,14 +53,20 @@ def calibrate(
         count, rule = len(unseen.cohort.cases), _rule(len(unseen.cohort.cases), sensitivity, specificity)
         for fold, scored in zip(model.folds, unseen.scores, strict=True):
             fold.calibrations = calibrating.calibrate(fold, scored, task.targets)
-            if unfitted := [x.name for x in task.targets if not fold.calibration()[x.name].fitted and (x.question or not x.scale)]:
+            if unfitted := [
+                x.name for x in task.targets if not fold.calibration()[x.name].fitted and (x.question or not x.scale)
+            ]:
                 raise UserError(
                     f"{data}: calibrating {unfitted[0]} needs at least {MIN_CASES} cases, with {MIN_PER_SIDE} on each "
                     f"side. There are {count} of patients whom the model has not learned from."
                 )
         set_thresholds(model.folds, unseen.scores, sensitivity, specificity, max_missed, max_false_alarms)
-        report = replace(report_of(model, unseen, "calibration"), threshold_rule=rule, validation_cases=count, validation=None)
-        source = Source.of(unseen.cohort.cases, {item.case.case_id: item.info.facts for item in unseen.scores[0]}, cohort.register)
+        report = replace(
+            report_of(model, unseen, "calibration"), threshold_rule=rule, validation_cases=count, validation=None
+        )
+        source = Source.of(
+            unseen.cohort.cases, {item.case.case_id: item.info.facts for item in unseen.scores[0]}, cohort.register
+        )
         copy_files(run / "configs", draft / "configs")
         for fold in model.folds:
             own = draft / fold.bundle.root.relative_to(model.bundle.root)
@@ -82,7 +88,9 @@ def calibrate(
 def check_bounds_can_be_set(task: Task, cases: Sequence[Case], asked: Mapping[str, Any]) -> None:
     """Before any time is spent on training or scoring."""
     shares = [(asked.get("sensitivity"), True), (asked.get("specificity"), False)]
-    shares += [(1 - asked[key], key == "max_missed") for key in ("max_missed", "max_false_alarms") if asked[key] is not None]
+    shares += [
+        (1 - asked[key], key == "max_missed") for key in ("max_missed", "max_false_alarms") if asked[key] is not None
+    ]
     for share, found in ((share, found) for share, found in shares if share is not None):
         if not any(label.question for label in task.targets):
             raise UserError(f"a threshold needs a yes-or-no question, and {task.target.name} names no finding")
@@ -105,15 +113,25 @@ def set_thresholds(
     patients = np.array(list(map(patient_key, cases)))
     for inference in folds[0].calibrations if sensitivity or specificity or missed else ():
         own = inference == "prototypes"
-        estimates = mean_estimates([fold.estimates(fold.raw_scores(each, own), own) for fold, each in zip(folds, scores, strict=True)])
+        estimates = mean_estimates(
+            [fold.estimates(fold.raw_scores(each, own), own) for fold, each in zip(folds, scores, strict=True)]
+        )
         for label in (label for label in folds[0].task.targets if label.question):
             columns = label.columns(estimates[label.name], folds[0].calibration(own)[label.name])
-            chances, (rated, present), changes = columns[label.probability_column(label.question)], _sides(label, cases), dict[str, Any]()
+            chances, (rated, present), changes = (
+                columns[label.probability_column(label.question)],
+                _sides(label, cases),
+                dict[str, Any](),
+            )
             if share := sensitivity or specificity:
                 side = rated & (present == bool(sensitivity))
-                changes["threshold"] = bounded_threshold(chances[side], patients[side], share, bool(sensitivity), label.question_word)
+                changes["threshold"] = bounded_threshold(
+                    chances[side], patients[side], share, bool(sensitivity), label.question_word
+                )
             if missed and false_alarms:
-                changes["referral"] = referral_bounds(chances[rated], present[rated], patients[rated], missed, false_alarms, label.question_word)
+                changes["referral"] = referral_bounds(
+                    chances[rated], present[rated], patients[rated], missed, false_alarms, label.question_word
+                )
             for fold in folds:
                 fold.calibration(own)[label.name] = replace(fold.calibration(own)[label.name], **changes)
 

@@ -43,7 +43,10 @@ def cross_validate(bundle: Bundle, jobs: int = 1) -> Path:
         progress.tidy()
         print(f"Already finished: {folder}")
     else:
-        folds = [folder / f"fold{index}" for index in range(count_folds(data.unsplit, config["folds"], config["site_column"]))]
+        folds = [
+            folder / f"fold{index}"
+            for index in range(count_folds(data.unsplit, config["folds"], config["site_column"]))
+        ]
         bundles = [bundle.changed({"fold": index, "output_dir": str(fold)}) for index, fold in enumerate(folds)]
         name = bundle.metadata["name"] + "-demo" * is_demo(config)
         with (

@@ -80,7 +80,11 @@ def shortcuts_among(task: Task, items: list[Any]) -> dict[str, Any]:
     rows = [
         {"case_id": case.case_id, "patient_id": case.group or patient_key(case), "truth": case.consensus(task.target)}
         | {"site": site_of(case), "device": info.facts.get("device", "")}
-        | (dict(zip(("rows", "columns"), info.source_shapes[0], strict=True), bytes=info.facts["file_bytes"]) if "file_bytes" in info.facts else {})
+        | (
+            dict(zip(("rows", "columns"), info.source_shapes[0], strict=True), bytes=info.facts["file_bytes"])
+            if "file_bytes" in info.facts
+            else {}
+        )
         for case, info in items
     ]
     thumbnails = [info.thumbnail for _, info in items if info.thumbnail is not None]
@@ -129,7 +133,9 @@ def readable_data(
     if hardware and hardware.ranks > 1:  # without waiting for each other: a rank prepares what it then finds missing
         cache.fill(hardware.share(cohort.cases), cohort.task, Problems())
     cache.fill(cohort.cases, cohort.task, problems)
-    cohort = cohort.without((case.case_id for case in cohort.cases if case.case_id not in cache.infos), "cannot be read")
+    cohort = cohort.without(
+        (case.case_id for case in cohort.cases if case.case_id not in cache.infos), "cannot be read"
+    )
     data = TrainingData(cohort, cache, parent, ancestry, cohort)
     for case in cohort.cases:
         if (shape := cache.infos[case.case_id].facts["shape"]) != data.shape:
@@ -142,9 +148,13 @@ def split_data(data: TrainingData, split: Split, thinning: Any) -> TrainingData:
     fingerprints = {case_id: fact["fingerprint"] for case_id, fact in facts.items()}
     thumbnails = {case_id: each.thumbnail for case_id, each in data.cache.infos.items() if each.thumbnail is not None}
     seen, namesakes = data.ancestry.seen(cohort.cases, facts, cohort.register, split.other_numbering)
-    notes = [f"{len(namesakes):,} patients have the identifier of one of the parent run's, and are no test cases. {OTHER_NUMBERING}"] * bool(namesakes)
+    notes = [
+        f"{len(namesakes):,} patients have the identifier of one of the parent run's, and are no test cases. {OTHER_NUMBERING}"
+    ] * bool(namesakes)
     notes += [UNCHECKED] * (not data.ancestry.complete)
-    cohort = link_duplicates(_with_what_it_has_seen(replace(cohort, notes=(*cohort.notes, *notes)), facts), fingerprints, thumbnails)
+    cohort = link_duplicates(
+        _with_what_it_has_seen(replace(cohort, notes=(*cohort.notes, *notes)), facts), fingerprints, thumbnails
+    )
     data = replace(data, unsplit=for_rotation(cohort) if split.rotate else cohort)
     try:
         cohort = split_cohort(data.unsplit, split.fold, split.folds, split.seed, seen, split.site_column)
@@ -159,10 +169,18 @@ def _with_what_it_has_seen(cohort: Cohort, facts: dict[str, dict[str, Any]]) -> 
     """A matrix of another atlas could fit the input, and so could a colour photograph that is turned grey."""
     counts = tuple(sorted({fact["region_count"] for fact in facts.values() if "region_count" in fact}))
     colours = [fact["colour"] for fact in facts.values() if "colour" in fact]
-    colour = "all" if sum(colours) >= _NEARLY_ALL * len(colours) else "none" if colours.count(False) >= _NEARLY_ALL * len(colours) else "some"
+    colour = (
+        "all"
+        if sum(colours) >= _NEARLY_ALL * len(colours)
+        else "none"
+        if colours.count(False) >= _NEARLY_ALL * len(colours)
+        else "some"
+    )
     use = replace(cohort.task.intended_use, region_counts=counts, colour=colour if colours else "")
     note = f"The matrices have {' or '.join(map(str, counts))} regions, so they cannot all follow one atlas."
-    return replace(cohort, task=replace(cohort.task, intended_use=use), notes=cohort.notes + (note,) * (len(counts) > 1))
+    return replace(
+        cohort, task=replace(cohort.task, intended_use=use), notes=cohort.notes + (note,) * (len(counts) > 1)
+    )
 
 
 def _with_learnable_attributes(cohort: Cohort, parent: Task | None) -> Cohort:

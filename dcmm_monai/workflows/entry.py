@@ -71,7 +71,11 @@ def _running_bundle(kind: str) -> "Bundle":
         return bundle
     # A shipped overlay on a run: the run defines the model, and the command gives what differs from the files it names.
     names = ("train", kind) if "network_def" in config else (kind,)
-    shipped = {key: value for name in names for key, value in upgrade_config(read_json(beside / "configs" / f"{name}.json")).items()}
+    shipped = {
+        key: value
+        for name in names
+        for key, value in upgrade_config(read_json(beside / "configs" / f"{name}.json")).items()
+    }
     changes = {key: value for key, value in bundle.config.items() if key not in shipped or value != shipped[key]}
     return Bundle.open(root, kind, overrides=changes)
 

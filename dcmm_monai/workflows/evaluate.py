@@ -47,18 +47,32 @@ def evaluate(bundle: Bundle) -> Path:
         cohort = read_against_reference(reader, path, model.task, config) if other else reader.read(path, model.task)
         # Cases labelled by another reference are scored without their votes, which would pass for the model's labels.
         known = {label.name for label in model.task.covariates}
-        cases = [replace(c, votes={k: v for k, v in c.votes.items() if k in known}) if other else c for c in cohort.cases]
+        cases = [
+            replace(c, votes={k: v for k, v in c.votes.items() if k in known}) if other else c for c in cohort.cases
+        ]
         unseen = score_unseen(model, cohort, cases, config.get("other_numbering") is True, path)
         if other:
             predictions, baselines = against_reference(tabulate(model.folds, unseen.scores), unseen.cohort, model.folds)
-            report, extra = replace(report_of(model, unseen, "external", predictions, baselines), baseline_cases="these very cases"), {}
+            report, extra = (
+                replace(
+                    report_of(model, unseen, "external", predictions, baselines), baseline_cases="these very cases"
+                ),
+                {},
+            )
         else:
             report = report_of(model, unseen, "external")
-            extra = mean_statistics(unseen.scores[0]) | by_prototypes(folder, model.folds, unseen.scores, own_baselines(model))
+            extra = mean_statistics(unseen.scores[0]) | by_prototypes(
+                folder, model.folds, unseen.scores, own_baselines(model)
+            )
         cohort.task.save(folder / "task.json")
         write_results(folder, report, extra)
     print(*unseen.cohort.notes, f"{'DEMO results' if model.demo else 'Results'}:", sep="\n")
-    print(format_summary(cohort.task, report.summary), *describe_shortcuts(report.shortcuts), f"Open {folder / 'report.html'}", sep="\n\n")
+    print(
+        format_summary(cohort.task, report.summary),
+        *describe_shortcuts(report.shortcuts),
+        f"Open {folder / 'report.html'}",
+        sep="\n\n",
+    )
     return folder
 
 
@@ -82,26 +96,47 @@ def score_unseen(model: Model, cohort: Cohort, cases: Sequence[Case], other_numb
     seen, namesakes = lineage.seen(keyed, facts, cohort.register, other_numbering)
     notes = [f"Left out: {len(seen):,} patients whom the model or its parents learned from."] * bool(seen)
     if namesakes:
-        notes.append(f"{len(namesakes):,} of them only share an identifier with one. If they are another hospital's patients, state that with --other-numbering.")
+        notes.append(
+            f"{len(namesakes):,} of them only share an identifier with one. If they are another hospital's patients, state that with --other-numbering."
+        )
     if seen >= set(map(patient_key, cases)):
-        raise UserError(" ".join([f"{path}: the model or its parents learned from all {len(seen)} of these patients.", *notes[1:]]))
+        raise UserError(
+            " ".join([f"{path}: the model or its parents learned from all {len(seen)} of these patients.", *notes[1:]])
+        )
     cohort = cohort.without((c.case_id for c in cases if patient_key(c) in seen), "the model learned from this patient")
     notes += [UNCHECKED] * (not lineage.complete)
-    cohort = replace(cohort, cases=tuple(replace(case, split="test") for case in cohort.cases), notes=(*cohort.notes, *notes))
-    return Unseen(cohort, [[item for item in own if patient_key(item.case) not in seen] for own in scores], len(seen), lineage)
+    cohort = replace(
+        cohort, cases=tuple(replace(case, split="test") for case in cohort.cases), notes=(*cohort.notes, *notes)
+    )
+    return Unseen(
+        cohort, [[item for item in own if patient_key(item.case) not in seen] for own in scores], len(seen), lineage
+    )
 
 
-def report_of(model: Model, unseen: Unseen, scored: str, predictions: Predictions | None = None, baselines: Baselines | None = None) -> CohortReport:
+def report_of(
+    model: Model,
+    unseen: Unseen,
+    scored: str,
+    predictions: Predictions | None = None,
+    baselines: Baselines | None = None,
+) -> CohortReport:
     cohort, first = unseen.cohort, unseen.scores[0]
     if predictions is None:
         baselines = own_baselines(model)
         predictions = with_baselines(tabulate(model.folds, unseen.scores), baselines, cohort.task, first)
     count = model.folds[0].bundle.metadata["validation_cases"]
-    report, cases = report_on(model.folds, cohort, predictions, baselines, scored, count, unseen.left_out), {item.case.case_id: item.case for item in first}
+    report, cases = (
+        report_on(model.folds, cohort, predictions, baselines, scored, count, unseen.left_out),
+        {item.case.case_id: item.case for item in first},
+    )
     here = shortcuts_among(cohort.task, [(case, item.info) for case, item in zip(cohort.cases, first, strict=True)])
     return replace(
         report,
         overlap_checked=unseen.lineage.complete,
         shortcuts=here | {name: entry for name, entry in report.shortcuts.items() if name not in SOURCES},
-        gallery=gallery(cohort.task, predictions.cases, lambda name: explain(model.folds, cases[name], samples=model.folds[0].prepare(cases[name]))),
+        gallery=gallery(
+            cohort.task,
+            predictions.cases,
+            lambda name: explain(model.folds, cases[name], samples=model.folds[0].prepare(cases[name])),
+        ),
     )

@@ -40,7 +40,11 @@ def save_explanation(
     with results_folder(folder.expanduser().absolute(), "") as folder:
         run = why.fold.bundle.root
         pages = {"report": (run.parent if len(why.readings) > 1 else run) / "report.html", "atlas": run / "atlas.html"}
-        links = {name: Path(os.path.relpath(page, folder.resolve())).as_posix() for name, page in pages.items() if page.is_file()}
+        links = {
+            name: Path(os.path.relpath(page, folder.resolve())).as_posix()
+            for name, page in pages.items()
+            if page.is_file()
+        }
         page = case_page(why, title, other_patients, comparison, links)
         if dicom:
             from dcmm_monai.dicom import write_results
@@ -51,7 +55,7 @@ def save_explanation(
                 with atomic(folder / "maps" / f"{name}{f'-picture_{row + 1}' * (row != why.row)}.npy") as draft:
                     np.save(draft, values)
         if why.lesion and why.lesion.outline:
-            write_mask(why.lesion.outline, why.lesion.volume, folder / "outline.nii.gz")
+            write_mask(why.lesion.outline.within(why.lesion.volume.shape), why.lesion.volume, folder / "outline.nii.gz")
         write_predictions(folder, why.predictions)
         write_json(folder / "explanation.json", why.to_dict())
         write_text(folder / PAGE, page)
@@ -66,11 +70,18 @@ def holds_many(model: Model, source: Any) -> bool:
         return False
     if source.is_dir():
         return not model.folds[0].input.marked or any(map(is_table, source.iterdir()))
-    return is_table(source) and [case.image for case in model.read(source).cases] != [source.parent.resolve() / source.name]
+    return is_table(source) and [case.image for case in model.read(source).cases] != [
+        source.parent.resolve() / source.name
+    ]
 
 
 def explain_case(
-    model: Model, case: Any, output_dir: Path, asked: Mapping[str, Any], compare_with: Path | None = None, **options: Any
+    model: Model,
+    case: Any,
+    output_dir: Path,
+    asked: Mapping[str, Any],
+    compare_with: Path | None = None,
+    **options: Any,
 ) -> None:
     """`asked` are arguments of `Model.explain`, and `options` of `save_explanation`."""
     with results_folder(output_dir.absolute(), "") as folder:
@@ -82,7 +93,9 @@ def explain_case(
     print(*lines, f"Research use only. Open {folder / PAGE}", sep="\n")
 
 
-def explain_cases(model: Model, data: Any, output_dir: Path, asked: Mapping[str, Any], title: str = "", **options: Any) -> None:
+def explain_cases(
+    model: Model, data: Any, output_dir: Path, asked: Mapping[str, Any], title: str = "", **options: Any
+) -> None:
     """Each case gets a numbered folder. Those that can be read are written before the others are raised as one error."""
     with results_folder(output_dir.absolute(), "") as folder:
         cohort, problems, entries, tables = model.read(data), Problems(), [], list[Predictions]()
@@ -96,9 +109,16 @@ def explain_cases(model: Model, data: Any, output_dir: Path, asked: Mapping[str,
             problems.add(exclusion.case_id, exclusion.reason)
         if tables:
             slices = [each.slices for each in tables if each.slices is not None]
-            write_predictions(folder, Predictions(pd.concat([each.cases for each in tables]), pd.concat(slices) if slices else None))
+            write_predictions(
+                folder, Predictions(pd.concat([each.cases for each in tables]), pd.concat(slices) if slices else None)
+            )
             write_text(folder / "index.html", index_page(entries, model.name, model.demo, title))
-            print(*[wording.DEMO] * model.demo, *cohort.notes, f"Explained {len(tables)} cases. Open {folder / 'index.html'}", sep="\n")
+            print(
+                *[wording.DEMO] * model.demo,
+                *cohort.notes,
+                f"Explained {len(tables)} cases. Open {folder / 'index.html'}",
+                sep="\n",
+            )
         raise_failures(problems, folder)
 
 
@@ -107,7 +127,9 @@ def _plain_vit(run: Path, model: Model) -> Model:
     if not isinstance(network, ViT):
         raise UserError(f"--compare-with is for a DCMM run, and this is a {type(network).__name__}")
     if type(other.folds[0].network) is not ViT:
-        raise UserError(f"{run}: holds a {type(other.folds[0].network).__name__}; give a run trained with --baseline vit")
+        raise UserError(
+            f"{run}: holds a {type(other.folds[0].network).__name__}; give a run trained with --baseline vit"
+        )
     ours, theirs = ((own.name, own.values, own.question) for own in (model.task.target, other.task.target))
     if ours != theirs:
         raise UserError(f"{run}: predicts {theirs[0]} ({', '.join(theirs[1])}), not {ours[0]} ({', '.join(ours[1])})")

@@ -35,7 +35,9 @@ from dcmm_monai.workflows.results import by_prototypes, gallery, report_on, writ
 _MOST_MISSED = 0.1  # of the validation nodules, for a model that may turn marks down
 
 
-def finish(bundle: Bundle, data: TrainingData, fitting: Fitting, folder: Path, setup: dict[str, str], demo: bool) -> None:
+def finish(
+    bundle: Bundle, data: TrainingData, fitting: Fitting, folder: Path, setup: dict[str, str], demo: bool
+) -> None:
     """All ranks score, and the first writes the run into `folder`. No source file is opened again."""
     cohort, hardware, dataset, config = data.cohort, fitting.hardware, fitting.trainer.dataset, bundle.config
     task, predictor = cohort.task, Predictor(bundle, cohort.task, fitting.network, hardware, demo)
@@ -63,7 +65,10 @@ def finish(bundle: Bundle, data: TrainingData, fitting: Fitting, folder: Path, s
 
     write_atlas(folder, predictor, cohort.part("val"), data.cache)
     predictor.metrics = _tests_of_explanations(predictor, data, config["map_cases"])
-    baselines, which = fit_baselines(task, cohort.part("train"), data.cache), "test" if config["score_test"] else "validation"
+    baselines, which = (
+        fit_baselines(task, cohort.part("train"), data.cache),
+        "test" if config["score_test"] else "validation",
+    )
     predictions = with_baselines(tabulate([predictor], [scored]), baselines, task, scored)
     report = report_on([predictor], cohort, predictions, baselines, which, len(validation))
     on_validation = summarise(task, tabulate([predictor], [validation]).cases, None, baselines, report.threshold, 0)
@@ -72,10 +77,16 @@ def finish(bundle: Bundle, data: TrainingData, fitting: Fitting, folder: Path, s
         report,
         validation=on_validation,
         overlap_checked=data.ancestry.complete,
-        gallery=gallery(task, predictions.cases, lambda name: explain([predictor], cases[name], samples=data.cache[cases[name]])),
+        gallery=gallery(
+            task, predictions.cases, lambda name: explain([predictor], cases[name], samples=data.cache[cases[name]])
+        ),
     )
     extra = mean_statistics(scored) | by_prototypes(folder, [predictor], [scored], baselines)
-    extra |= {"validation": on_validation | mean_statistics(validation), "best_epoch": fitting.best["epoch"], "epochs": fitting.history}
+    extra |= {
+        "validation": on_validation | mean_statistics(validation),
+        "best_epoch": fitting.best["epoch"],
+        "epochs": fitting.history,
+    }
     write_results(folder, report, extra)
     write_json(folder / "baselines.json", baselines.to_dict())
     _write_provenance(folder, data)
@@ -93,7 +104,10 @@ def finish(bundle: Bundle, data: TrainingData, fitting: Fitting, folder: Path, s
     write_configs(folder, bundle, task, about)
     figures = format_summary(task, report.summary)
     write_text(folder / "docs" / "README.md", model_card(report, figures))
-    lines = [f"\n{'DEMO results' if demo else 'Results'} on the {which} cases:\n{figures}\n", *describe_shortcuts(report.shortcuts)]
+    lines = [
+        f"\n{'DEMO results' if demo else 'Results'} on the {which} cases:\n{figures}\n",
+        *describe_shortcuts(report.shortcuts),
+    ]
     hardware.say("\n".join(lines))
 
 

@@ -88,10 +88,14 @@ def baselines_of(folds: Sequence[Path]) -> dict[int, Baselines]:
 def _pooled_tests(parts: Sequence[Any], key: str = "") -> Any:
     """The folds' tests of their explanations as one: mean figures, summed counts, and the verdict of most."""
     if isinstance(parts[0], dict):
-        shared = (name for name in parts[0] if name not in ("interval", "gain", "note") and all(name in own for own in parts))
+        shared = (
+            name for name in parts[0] if name not in ("interval", "gain", "note") and all(name in own for own in parts)
+        )
         return {name: _pooled_tests([own[name] for own in parts], name) for name in shared}
     if isinstance(parts[0], str | bool) or None in parts:
-        return next((word for word in parts if 2 * parts.count(word) > len(parts)), UNTESTED if key == "verdict" else None)
+        return next(
+            (word for word in parts if 2 * parts.count(word) > len(parts)), UNTESTED if key == "verdict" else None
+        )
     return sum(parts) if key == "n" else sum(parts) / len(parts)
 
 

@@ -53,7 +53,9 @@ def read_against_reference(reader: Reader, path: Path, task: Task, config: dict[
     return replace(cohort, task=judged, notes=(*cohort.notes, note))
 
 
-def against_reference(predictions: Predictions, cohort: Cohort, folds: Sequence[Predictor]) -> tuple[Predictions, Baselines]:
+def against_reference(
+    predictions: Predictions, cohort: Cohort, folds: Sequence[Predictor]
+) -> tuple[Predictions, Baselines]:
     """The model's probability of its finding, as that of the reference's finding.
 
     Of its own columns only the answers stay: what is true of them was not read.

@@ -76,7 +76,9 @@ def report_on(
         slices=predictions.slices,
         summary=summarise(cohort.task, predictions.cases, predictions.slices, baselines, threshold),
         threshold=threshold,
-        threshold_rule=first.bundle.metadata.get("threshold_rule", THRESHOLD_RULE) if scored in ("external", "calibration") else THRESHOLD_RULE,
+        threshold_rule=first.bundle.metadata.get("threshold_rule", THRESHOLD_RULE)
+        if scored in ("external", "calibration")
+        else THRESHOLD_RULE,
         calibrated=all(calibrations[label.name].fitted for label in first.task.targets),
         validation_cases=validation_cases,
         demo=first.demo,

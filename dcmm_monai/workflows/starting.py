@@ -37,7 +37,11 @@ def with_encoder(bundle: Bundle) -> Bundle:
     if parent := path_setting(config, "parent"):
         check_one_model(parent)
         return with_encoder_of(Bundle.open(parent), bundle)
-    if config["pretrained"] == "random" or "architecture" in network or not (encoder := encoder_of(config["pretrained"])):
+    if (
+        config["pretrained"] == "random"
+        or "architecture" in network
+        or not (encoder := encoder_of(config["pretrained"]))
+    ):
         return bundle
     return bundle.changed({"network_def#encoder": encoder})
 
@@ -60,11 +64,13 @@ def shaped_by_data(bundle: Bundle, data: TrainingData, hardware: Hardware) -> Bu
         changes["cases"] = max(NEIGHBOURS, len(remembered_cases(len(training))))
         if data.parent and frozen:
             changes["cases"] = Bundle.open(data.parent).resolved("network_def").get("cases", changes["cases"])
-    if network.get("decoder_depth") is not None and not frozen:
-        if not any(data.cache.infos[case.case_id].outlined.any() for case in training):
-            hardware.say("No training case has a mask, so the model will draw no outlines.")
-            changes["decoder_depth"] = None
-    return with_outputs(bundle, data.cohort.task).changed({f"network_def#{key}": value for key, value in changes.items()})
+    outlined = any(data.cache.infos[case.case_id].outlined.any() for case in training)
+    if network.get("decoder_depth") is not None and not outlined and not frozen:
+        hardware.say("No training case has a mask, so the model will draw no outlines.")
+        changes |= {"decoder_depth": None} | ({"presence_weight": 0.0} if "presence_weight" in network else {})
+    return with_outputs(bundle, data.cohort.task).changed(
+        {f"network_def#{key}": value for key, value in changes.items()}
+    )
 
 
 def starting_network(network: Network, pretrained: str, data: TrainingData, hardware: Hardware) -> Network:
@@ -79,7 +85,9 @@ def starting_network(network: Network, pretrained: str, data: TrainingData, hard
     if data.parent:
         hardware.say(inherit(network, data.cohort, data.cache.preprocessing, data.parent))
         return network.to(hardware.device)
-    network.encoder.prepare(torch.from_numpy(data.cache[training[index]].images[0]).float() for index in remembered_cases(len(training)))
+    network.encoder.prepare(
+        torch.from_numpy(data.cache[training[index]].images[0]).float() for index in remembered_cases(len(training))
+    )
     if pretrained == "random":
         hardware.say("Starting from random weights, as asked.")
     else:

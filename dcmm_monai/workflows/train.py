@@ -63,7 +63,10 @@ def train_bundle(bundle: Bundle, within: str | None = None) -> Path:
     run = RunInProgress(hardware.gather([path_setting(config, "output_dir") or new_folder_name(name)])[0])
     if not (resume and run.finished):
         run.check_free(resume)
-    for folder in (path_setting(config, "cache_dir") or RUNS.absolute(), *([] if config["tracking_uri"] else [RUNS.absolute()])):
+    for folder in (
+        path_setting(config, "cache_dir") or RUNS.absolute(),
+        *([] if config["tracking_uri"] else [RUNS.absolute()]),
+    ):
         check_not_shipped(folder, "Start the command from another folder.")
     bundle = with_encoder(bundle)
     with torch.device("meta"):  # a mistyped option should not wait for the data
