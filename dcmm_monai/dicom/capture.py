@@ -12,7 +12,7 @@ from pydicom import Dataset
 
 from dcmm_monai.dicom import wording
 from dcmm_monai.dicom.series import new_series, with_identity
-from dcmm_monai.dicom.sources import Subject
+from dcmm_monai.dicom.sources import Subject, with_lossiness
 from dcmm_monai.dicom.text import one_line
 
 _SIDE, _MARGIN, _LINE_BYTES = 640, 24, 400
@@ -49,7 +49,7 @@ def captures(subjects: Iterable[Subject]) -> Iterator[Dataset]:
         capture.SourceImageSequence = hd.ReferencedImageSequence(subject.images)
         capture.DerivationDescription = _made_by(subject)
         capture.ImageComments = one_line(" ".join([wording.NOTICE, *wording.flags(subject.explanation)]), 10240)
-        yield with_identity(capture, source)
+        yield with_identity(with_lossiness(capture, subject.images), source)
 
 
 def draw(subject: Subject) -> np.ndarray:

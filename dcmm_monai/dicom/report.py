@@ -1,10 +1,12 @@
-"""The structured report: TID 1500, with a measurement group for each case."""
+"""The structured report: TID 1500, with a measurement group for each case, and another that says where it is."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from highdicom import UID, sr
 from highdicom.coding_schemes import CodingSchemeIdentificationItem
+from highdicom.spatial import ReferenceToImageTransformer
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
@@ -12,7 +14,7 @@ from pydicom.sr.coding import Code
 from dcmm_monai.dicom import wording
 from dcmm_monai.dicom.series import DEVICE_UID, PRODUCT, new_series, with_identity
 from dcmm_monai.dicom.sides import SIDE_RULE, Side, per_side
-from dcmm_monai.dicom.sources import SIDES, Subject, nameless
+from dcmm_monai.dicom.sources import SIDES, Subject, nameless, placed
 from dcmm_monai.dicom.text import SCHEME, concept, one_line, own_code
 from dcmm_monai.explain.explanation import Answer, Explanation
 from dcmm_monai.metrics import finding_of
@@ -24,8 +26,11 @@ _NO_UNITS = Code("1", "UCUM", "no units")
 
 def structured_report(subjects: Sequence[Subject], segmentations: Sequence[Dataset | None]) -> Dataset:
     """`segmentations` has one entry for each of `subjects`."""
-    groups = [_case_group(*pair) for pair in zip(subjects, segmentations, strict=True)]
-    groups += [_side_group(side, subjects) for side in per_side([subject.explanation for subject in subjects])]
+    results = [(_case_group(subject, seg), subject) for subject, seg in zip(subjects, segmentations, strict=True)]
+    for side in per_side([subject.explanation for subject in subjects]):
+        own = [subject for subject in subjects if any(subject.explanation is view for view in side.views)]
+        results.append((_side_group(side, own), own[0]))
+    groups = [group for group, _ in results] + [_place_group(*result) for result in results]
     device = sr.DeviceObserverIdentifyingAttributes(uid=DEVICE_UID, name=PRODUCT)
     observer = sr.ObserverContext(codes.DCM.Device, device)
     content = sr.MeasurementReport(
@@ -69,9 +74,8 @@ def _case_group(subject: Subject, segmentation: Dataset | None) -> Group:
     return _commented(group, explanation, explanation.target, notes)
 
 
-def _side_group(side: Side, subjects: Sequence[Subject]) -> Group:
+def _side_group(side: Side, own: Sequence[Subject]) -> Group:
     first = side.views[0]
-    own = [subject for subject in subjects if any(subject.explanation is view for view in side.views)]
     organ = "breast" if "BREAST" in first.task.intended_use.body_parts else "side"
     title = f"{SIDES[side.laterality].capitalize()} {organ}, {len(own)} views"
     group = _image_group(title, [subject.images[0] for subject in own], _content(first, side.answer, ()))
@@ -83,6 +87,28 @@ def _image_group(title: str, images: Sequence[Dataset], content: dict[str, Any])
     sources = [sr.SourceImageForMeasurementGroup(image.SOPClassUID, image.SOPInstanceUID) for image in images]
     tracking = sr.TrackingIdentifier(UID(), one_line(title))
     return sr.MeasurementsAndQualitativeEvaluations(tracking, source_images=sources, **content)
+
+
+def _place_group(group: Group, subject: Subject) -> sr.PlanarROIMeasurementsAndQualitativeEvaluations:
+    """OHIF opens a report only if each finding has coordinates. It joins groups that share a tracking identifier."""
+    tracking = sr.TrackingIdentifier(group.tracking_uid, group.tracking_identifier)
+    return sr.PlanarROIMeasurementsAndQualitativeEvaluations(tracking, referenced_region=_place(subject))
+
+
+def _place(subject: Subject) -> sr.ImageRegion:
+    """A picture's whole frame, or a nodule's centre on the nearest slice."""
+    if (nodule := subject.explanation.nodule) is None:
+        image = subject.images[0]
+        corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)], float) * (image.Columns, image.Rows)
+        return sr.ImageRegion("POLYLINE", corners, sr.SourceImageForRegion(image.SOPClassUID, image.SOPInstanceUID))
+    planes = [
+        (image, frame, ReferenceToImageTransformer.for_image(placed(image), frame)(np.array([nodule.centre]))[0])
+        for image in subject.images
+        for frame in (range(1, image.NumberOfFrames + 1) if "PerFrameFunctionalGroupsSequence" in image else [None])
+    ]
+    image, frame, point = min(planes, key=lambda plane: abs(plane[2][2]))
+    source = sr.SourceImageForRegion(image.SOPClassUID, image.SOPInstanceUID, [frame] if frame else None)
+    return sr.ImageRegion("POINT", point[None, :2], source)
 
 
 def _content(explanation: Explanation, target: Answer, attributes: Sequence[Answer]) -> dict[str, Any]:

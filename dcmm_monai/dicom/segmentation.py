@@ -4,12 +4,11 @@ import highdicom as hd
 import numpy as np
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
-from pydicom.uid import generate_uid
 from pydicom.valuerep import DSfloat
 
 from dcmm_monai.dicom import wording
 from dcmm_monai.dicom.series import new_series, with_identity
-from dcmm_monai.dicom.sources import Subject, nameless
+from dcmm_monai.dicom.sources import Subject, placed, with_lossiness
 from dcmm_monai.dicom.text import one_line
 from dcmm_monai.explain.drawing import MODEL_COLOUR
 from dcmm_monai.images.outlines import Outline
@@ -21,10 +20,8 @@ def segmentation(subject: Subject) -> Dataset | None:
     explanation, nodule = subject.explanation, subject.explanation.nodule
     if nodule is None or nodule.outline is None:
         return None
-    images = [nameless(image) for image in subject.images]
-    for image in images:  # a source may leave these out, and a SEG may not
-        frame = image.get("FrameOfReferenceUID") or generate_uid(entropy_srcs=[image.SeriesInstanceUID])
-        image.add_new("FrameOfReferenceUID", "UI", frame)
+    images = [placed(image) for image in subject.images]
+    for image in images:  # a source may leave it out, and a SEG may not
         image.add_new("SliceThickness", "DS", DSfloat(nodule.volume.thickness, auto_format=True))
     algorithm = hd.AlgorithmIdentificationSequence(
         one_line(explanation.model_name), codes.DCM.ArtificialIntelligence, wording.algorithm_version(explanation)
@@ -52,7 +49,7 @@ def segmentation(subject: Subject) -> Dataset | None:
         content_description="The model's outline: unverified, for research only",
         **new_series(100 + subject.number, subject.title),
     )
-    return with_identity(result, subject.images[0])
+    return with_identity(with_lossiness(result, subject.images), subject.images[0])
 
 
 def _frames(outline: Outline, volume: Volume, frame_of_reference: str) -> np.ndarray | hd.Volume:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pydicom
-from pydicom import Dataset
+from pydicom import Dataset, uid
 from pydicom.config import RAISE, disable_value_validation
 from pydicom.datadict import dictionary_VR
 from pydicom.valuerep import validate_value
@@ -21,10 +21,13 @@ SIDES = {"L": "left", "R": "right"}
 _UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
 _IMAGE = (
     *("Modality", "Laterality", "ImageLaterality", "ViewPosition", "BurnedInAnnotation"),
+    *("LossyImageCompression", "LossyImageCompressionRatio", "LossyImageCompressionMethod"),
     *("Rows", "Columns", "NumberOfFrames", "PixelSpacing", "SliceThickness"),
     *("FrameOfReferenceUID", "PositionReferenceIndicator", "ImagePositionPatient", "ImageOrientationPatient"),
     *("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"),
 )
+_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
+_LOSSY_UNLESS_DENIED = (uid.JPEGLSNearLossless, uid.JPEG2000, uid.JPEG2000MC, uid.HTJ2K)
 _ALLOWED = {"PatientSex": ("F", "M", "O"), "Laterality": tuple(SIDES), "ImageLaterality": tuple(SIDES)}
 
 
@@ -70,6 +73,23 @@ def nameless(image: Dataset) -> Dataset:
     return blank
 
 
+def placed(image: Dataset) -> Dataset:
+    """`nameless`, with the frame of reference without which highdicom reads no geometry."""
+    frame = image.get("FrameOfReferenceUID") or uid.generate_uid(entropy_srcs=[image.SeriesInstanceUID])
+    (copy := nameless(image)).add_new("FrameOfReferenceUID", "UI", frame)
+    return copy
+
+
+def with_lossiness(result: Dataset, sources: list[Dataset]) -> Dataset:
+    """An image that derives from a lossy one says so too (PS3.3 C.7.6.1.1.5)."""
+    lossy = next((source for source in sources if source.get("LossyImageCompression") == "01"), None)
+    result.LossyImageCompression = "00" if lossy is None else "01"
+    for keyword in ("LossyImageCompressionRatio", "LossyImageCompressionMethod"):
+        if lossy is not None and lossy.get(keyword):
+            result.add(lossy[keyword])
+    return result
+
+
 def _header(path: Path) -> Dataset:
     wanted = [*IDENTITY, *OPTIONAL_IDENTITY, *_UIDS, *_IMAGE]
     with disable_value_validation():  # its warnings quote the values
@@ -84,6 +104,9 @@ def _header(path: Path) -> Dataset:
     for element in list(header):
         if not _valid(element):
             del header[element.tag]
+    syntax, stated = header.file_meta.get("TransferSyntaxUID"), header.get("LossyImageCompression")
+    if syntax in _LOSSY or (syntax in _LOSSY_UNLESS_DENIED and stated != "00"):
+        header.LossyImageCompression = "01"
     return header
 
 
