@@ -11,12 +11,15 @@ from pathlib import Path
 
 import requests
 
-from dcmm_monai.deploy import export
-
 ROOT = Path(__file__).resolve().parents[1]
+DICOMWEB_PLUGIN = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
+VIEWPORT = """window.services?.cornerstoneViewportService.getCornerstoneViewport(
+    services.viewportGridService.getState().activeViewportId)"""  # OHIF's active one, in JavaScript
 
 
 def moved_export(run, format, folder):
+    from dcmm_monai.deploy import export
+
     return export(run, format, folder / "first place").rename(folder / f"{format} für tests")
 
 
@@ -59,6 +62,12 @@ class LabelServer:
             found += [int(n) for path in Path(f"/proc/{pid}/task").glob("*/children") for n in path.read_text().split()]
         return found
 
+    def held(self, pattern):
+        """The names of the files and folders in the server's own temporary folder."""
+        settings = Path(f"/proc/{self.family()[1]}/environ").read_text().split("\0")
+        scratch = next(line.removeprefix("TMPDIR=") for line in settings if line.startswith("TMPDIR="))
+        return {path.name for path in Path(scratch).glob(pattern)}
+
 
 @contextmanager
 def label_server(app, studies, log):
@@ -70,6 +79,35 @@ def label_server(app, studies, log):
             yield LabelServer(process, port, studies, log)
         finally:
             process.terminate()
+
+
+class Orthanc:
+    """With DICOMweb. It listens on every interface, so there must be none but loopback."""
+
+    url = "http://127.0.0.1:8042"
+
+    def __init__(self, program, folder):
+        assert [name for _, name in socket.if_nameindex()] == ["lo"]
+        settings = {"DicomServerEnabled": False, "Plugins": [str(DICOMWEB_PLUGIN)], "SyncStorageArea": False}
+        settings |= dict.fromkeys(("StorageDirectory", "IndexDirectory"), str(folder / "orthanc"))
+        (folder / "orthanc.json").write_text(json.dumps(settings), encoding="utf-8")
+        with (folder / "orthanc.log").open("wb") as log:
+            self.process = subprocess.Popen([program, folder / "orthanc.json"], stdout=log, stderr=log)
+        self.session = requests.Session()
+        self.session.trust_env = False
+        while self.process.poll() is None:
+            with suppress(requests.ConnectionError):
+                self.session.get(f"{self.url}/system")
+                break
+            time.sleep(0.1)
+
+    def store(self, *files):
+        for file in files:
+            self.session.post(f"{self.url}/instances", file.read_bytes()).raise_for_status()
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
 
 
 def parts(response, folder):

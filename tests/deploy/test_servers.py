@@ -21,8 +21,6 @@ from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.deploy import example, export
 from dcmm_monai.engines import Predictor
 from dcmm_monai.images.regions import Sphere
-from dcmm_monai.runs.bundle import Bundle
-from dcmm_monai.workflows.train import train
 from tests import ct_files
 from tests.serving import label_server, moved_export, parts, run_deploy
 
@@ -34,23 +32,8 @@ ACROSS_THE_BALL = [[20, 18, 6], [34, 18, 6]]
 
 
 @pytest.fixture(scope="module")
-def runs(shared_data, tiny, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("runs")
-    nodules = pd.read_csv(shared_data / "lidc-nodules" / "annotations.csv").query("patient_id <= 'LIDC-IDRI-0045'")
-    for column in ("image", "mask"):
-        nodules[column] = f"{shared_data / 'lidc-nodules'}/" + nodules[column]
-    nodules.to_csv(folder / "nodule.csv", index=False)
-    for split, count in (("train", 60), ("test", 10)):
-        for source in (shared_data / "chest_xray" / split).iterdir():
-            (target := folder / "picture" / split / source.name).mkdir(parents=True)
-            for file in sorted(source.iterdir())[:count]:
-                shutil.copyfile(file, target / file.name)
-
-    def trained(name, data):
-        places = {"dataset_dir": str(folder / data), "output_dir": str(folder / f"served-{name}")}
-        return train(Bundle.open(name, overrides=tiny(name) | places | {"epochs": 4, "sampler#max_samples": 384}))
-
-    return {"nodule": trained("lidc_hiervit", "nodule.csv"), "picture": trained("chestxray_dcmm", "picture")}
+def runs(served_run):
+    return {kind: served_run(kind) for kind in ("nodule", "picture")}
 
 
 @pytest.fixture(scope="module")
@@ -224,19 +207,133 @@ def test_label_keeps_serving_after_bad_input(servers, shared_data, tmp_path):
         (server.infer("nodule", "", clicks, session_id=session.json()["session_id"]), "slices are missing"),
         (server.infer("nodule", shared_data / "dicom-samples" / "RG2_JPLY", clicks), "no DICOM CT slices"),
         (server.infer("nodule", "ball", {"foreground": [[20, 18, 6], [34, 18, 12]]}), "outside the volume"),
-        (server.infer("nodule", "ball", {"foreground": [[20, 18, 6]]}), "exactly two"),
-        (server.infer("nodule", "ball", {"foreground": "here"}), "exactly two"),
+        (server.infer("nodule", "ball", {"foreground": [[20, 18, 6]]}), "Place a second point"),
+        (server.infer("nodule", "ball", {"foreground": "here"}), "two foreground points"),
         (server.infer("nodule", "absent", clicks), "no image with this id"),
         (server.infer("lungs", "ball", clicks), "no model 'lungs'"),
         (server.ask("POST", "/infer/nodule?image=ball", data={"params": "{"}), "not JSON"),
         (servers["picture"].infer("classify", shared_data / "dicom-samples" / "CT1_RLE"), "modality is CT"),
     ]:
         assert reply.status_code == 400 and cause in reply.json()["detail"], reply.text
-    upload = Path(server.infer("nodule", tmp_path / "cut.nii.gz", clicks).json()["detail"].split(": ")[0])
-    assert upload.parent.is_dir() and not upload.exists()
+    assert server.infer("nodule", tmp_path / "cut.nii.gz", clicks).json()["detail"].startswith("cut.nii.gz: ")
+    assert not server.held("*/cut.nii.gz")
 
     os.kill(server.family()[2], signal.SIGKILL)  # the worker
     assert server.infer("nodule", "ball", clicks, output="json").json() == before
+
+
+def test_every_route_answers_a_mistake_with_its_cause(servers, tmp_path):
+    server, ct, clicks = servers["picture"], servers["nodule"], {"foreground": ACROSS_THE_BALL}
+    first, second = sorted(server.studies.glob("*.jpeg"))[:2]
+    name, film, ask = first.stem, {"file": ("film.jpeg", second.read_bytes())}, server.ask
+    before = {path: path.read_bytes() for path in server.studies.rglob("*.*") if path.suffix != ".json"}
+
+    def label(text, query=f"image={name}", file="label.json", to=server, **form):
+        return to.ask("PUT", f"/datastore/label?{query}", files={"label": (file, text)}, data=form)
+
+    good = '{"diagnosis": "NORMAL"}'
+    mistakes = [
+        (ask("POST", "/infer/classify"), "Name an image"),
+        (ask("POST", "/infer/classify", files={"image": film["file"]}), "field file"),
+        (ask("POST", "/infer/classify", data={"file": "film.jpeg"}), "file: "),
+        (ask("POST", "/infer/classify", files={"file": ("empty.png", b"")}), "empty.png: "),
+        (ask("GET", f"/infer/classify?image={name}"), "Method Not Allowed"),
+        (server.infer("classify", first.name), "less its extension"),
+        (server.infer("classify", str(first)), "no image with this id"),
+        (server.infer("classify", "run"), "no image with this id"),
+        (server.infer("classify", name, output="image"), "output=json"),
+        (server.infer("classify", name, output="dicom_seg"), "'json', 'image' or 'all'"),
+        (server.infer("classify", name, session_id="old"), "may have expired"),
+        (server.infer("classify", name, [1, 2]), "one JSON object"),
+        (server.infer("frame", name, {"result_extension": ".png"}), "result_extension"),
+        (ct.infer("nodule", "ball", {"foreground": [[20, 18], [34, 18]]}), "[i, j, k]"),
+        (ct.infer("nodule", "ball", {"foreground": {"i": 20}}), "[i, j, k]"),
+        (ct.infer("nodule", "ball", {"foreground": [[20, 18, 6], [34, 18]]}), "[i, j, k]"),
+        (ct.infer("nodule", "ball", {"foreground": [[20, 18, 6], [34, 18, float("nan")]]}), "not JSON"),
+        (ct.infer("nodule", "ball", {"foreground": [[20, 18, 6], [27, 18, 6], [34, 18, 6]]}), "[i, j, k]"),
+        (ct.infer("nodule", "ball"), "[i, j, k]"),
+        (ct.infer("nodule", first, clicks), first.name),
+        (ask("GET", "/results/old/page"), "Run the model again"),
+        (ask("PUT", "/datastore/?image=new"), "file: Field required"),
+        (ask("PUT", "/datastore/?image=ward/new", files=film), "slashes"),
+        (ask("PUT", f"/datastore/?image={'long' * 99}", files=film), "200 bytes"),
+        (ask("PUT", f"/datastore/?image={name}", files=film), "another image with this id"),
+        (ask("PUT", "/datastore/?image=new", files=film, data={"params": '"p1"'}), "one JSON object"),
+        (ask("PUT", "/datastore/?image=new", files={"file": ("new.png", b"")}), "is empty"),
+        (ask("PUT", "/datastore/?image=new", files={"file": ("new.zip", b"PK")}), "this model reads"),
+        (ask("GET", "/datastore/image?image=absent"), "NOT Found"),
+        (ask("GET", "/datastore/image/info?image=absent"), "no image with this id"),
+        (ask("PUT", f"/datastore/image/info?image={name}", data={"info": "[]"}), "one JSON object"),
+        (ask("PUT", "/datastore/image/info?image=absent", data={"info": "{}"}), "not found"),
+        (ask("DELETE", "/datastore/?id=absent"), "not found"),
+        (ask("GET", "/datastore/dataset"), "No label"),
+        (ask("GET", f"/datastore/label?label={name}&tag=final"), "NOT Found"),
+        (label(good, ""), "image: Field required"),
+        (label(good, "image=absent"), "no image with this id"),
+        (label(good, f"image={name}&tag=reader/1"), "slashes"),
+        (label(good, params="[]"), "one JSON object"),
+        (label("{diagnosis: NORMAL}"), "cannot be read as JSON"),
+        (label('["NORMAL"]'), "one JSON object"),
+        (label('{"diagnosis": "flu"}'), "not one of NORMAL, PNEUMONIA"),
+        (label('{"diagnose": "NORMAL"}'), "gives none of diagnosis"),
+        (label("NORMAL", file="label.txt"), f"The label of {name}"),
+        (label('{"malignancy": 4}', "image=ball", to=ct), "The label of ball"),
+        (ask("POST", "/activelearning/best", json={}), "only uncertainty and random"),
+        (ask("POST", "/activelearning/random", json=[]), "one JSON object"),
+        (ask("PUT", "/session/"), "files: Field required"),
+        (ask("PUT", "/session/?uncompress=true", files={"files": ("series.zip", b"no")}), "not a zip file"),
+        (ask("GET", "/session/old"), "Not Found"),
+        (ask("POST", "/train/finetune", json={}), "only fine_tune"),
+        (ask("POST", "/train/fine_tune", json={"max_epochs": 5}), "mean epochs"),
+        (ask("POST", "/train/fine_tune", json={"epochs": "five"}), "whole number"),
+        (ask("POST", "/train/", json={"fine_tune": {"epochs": 0}}), "whole number"),
+        (ask("POST", "/train/fine_tune", json={"one_image_per_patient": "yes"}), "true or false"),
+        (ask("POST", "/train/fine_tune", data="{epochs: 5}"), "not JSON"),
+        (ask("POST", "/train/fine_tune", json={}), "No label"),
+        (ask("GET", "/logs/?lines=all"), "lines: "),
+        (ask("GET", "/ohif/"), "DICOMweb"),
+        (ask("GET", "/proxy/dicom/qido/studies"), "DICOMweb"),
+    ]
+    assert not [
+        (cause, reply.status_code, reply.text)
+        for reply, cause in mistakes
+        if not 400 <= reply.status_code < 500 or cause not in reply.json()["detail"]
+    ]
+    assert before == {path: path.read_bytes() for path in server.studies.rglob("*.*") if path.suffix != ".json"}
+
+
+def test_the_case_pages_of_the_latest_results_are_served(servers):
+    server = servers["picture"]
+    film = sorted(server.studies.glob("*.jpeg"))[0]
+    pages = [server.infer("classify", film).json()["case_page"] for _ in range(21)]
+    assert server.ask("GET", pages[0]).status_code == 404 and len(set(pages)) == 21
+    assert "Research use only" in server.ask("GET", pages[1]).text
+    page = server.infer("classify", film.stem).json()["case_page"]
+    film.touch()
+    assert server.ask("GET", page).status_code == 410
+
+
+def test_files_are_noticed_during_and_after_uploads_at_the_same_time(servers):
+    server, content = servers["nodule"], (servers["nodule"].studies / "ball.nii.gz").read_bytes()
+
+    def listed():
+        return server.ask("GET", "/datastore/?output=all").json()["objects"]
+
+    def add(number):
+        (server.studies / f"copied{number}.nii.gz").write_bytes(content)
+        form, files = {"params": json.dumps({"patient_id": number})}, {"file": ("scan.nii.gz", content)}
+        server.ask("PUT", f"/datastore/?image=sent{number}", data=form, files=files).raise_for_status()
+
+    before = set(listed())
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(add, range(60)))
+    add(59)  # 3D Slicer sends a volume again
+    assert set(objects := listed()) - before == {f"{way}{number}" for way in ("copied", "sent") for number in range(60)}
+    assert [objects[f"sent{number}"]["image"]["info"]["patient_id"] for number in range(60)] == list(range(60))
+    for number in range(60):
+        (server.studies / f"copied{number}.nii.gz").unlink()
+        server.ask("DELETE", f"/datastore/?id=sent{number}").raise_for_status()
+    assert set(listed()) == before
 
 
 def test_200_requests_four_at_a_time(runs, servers, shared_data):
@@ -276,6 +373,7 @@ def test_the_least_certain_image_comes_first(runs, servers):
     files = sorted(server.studies.glob("*.jpeg"))
     rows = predicted(Predictor.load(runs["picture"]), [Case("", "", file) for file in files])
     doubt = {file.stem: abs(row["diagnosis_prob_PNEUMONIA"] - 0.5) for file, row in zip(files, rows, strict=True)}
+    assert {server.ask("POST", "/activelearning/random").json()["id"] for _ in range(len(files) + 1)} == set(doubt)
     offered = [server.ask("POST", "/activelearning/uncertainty", json={}).json()["id"] for _ in range(3)]
     assert offered == sorted(doubt, key=doubt.get)[:3]
 

@@ -1,7 +1,7 @@
 """A run as a MONAI Label app.
 
-MONAI Label needs pydicom 2 and we need pydicom 3. So `server`, `app` and `client` run in MONAI Label's environment
-and import nothing of ours that reads images; `worker` and the modules behind it run in ours.
+MONAI Label needs pydicom 2 and we need pydicom 3. So only `worker`, `model` and `fine_tuning` run in our environment.
+The server and all that it imports run in MONAI Label's, and import nothing of ours that reads images.
 """
 
 from pathlib import Path

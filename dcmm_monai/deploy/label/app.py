@@ -1,23 +1,20 @@
 """The MONAI Label app. It passes every job on to the worker."""
 
 import logging
-import tempfile
-import time
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from monailabel.datastore.dicom import DICOMWebDatastore
 from monailabel.interfaces.app import MONAILabelApp
-from monailabel.interfaces.datastore import Datastore
 from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
 from monailabel.interfaces.tasks.strategy import Strategy
 from monailabel.interfaces.tasks.train import TrainTask
-from monailabel.tasks.activelearning.random import Random
 
 from dcmm_monai import __version__
 from dcmm_monai.deploy.label.client import Worker
+from dcmm_monai.deploy.label.next_sample import AnyImage, UncertaintyFirst
 from dcmm_monai.deploy.label.segments import SLICER_VERSIONS, segment_names
+from dcmm_monai.deploy.label.studies import Archive, Studies, StudiesFolder
 from dcmm_monai.errors import UserError
 from dcmm_monai.files import read_json, write_json
 from dcmm_monai.runs.kinds import Kind
@@ -25,7 +22,7 @@ from dcmm_monai.task import Task
 
 logger = logging.getLogger(__name__)
 Request = dict[str, Any]
-_CLICKS = ("foreground", "slicer_version")
+_PICTURE_MODALITIES = ("CR", "DMS", "DX", "ES", "GM", "IO", "MG", "OP", "PX", "RG", "US", "XC")
 
 
 class App(MONAILabelApp):
@@ -39,6 +36,28 @@ class App(MONAILabelApp):
         super().__init__(
             app_dir, studies, conf, name, description, __version__, segment_names(self.task.target, self.kind)
         )
+
+    @property
+    def models(self) -> dict[str, "Inference"]:
+        return self._infers
+
+    def init_datastore(self) -> Studies:
+        if self.studies.startswith(("http://", "https://")):
+            stock = super().init_datastore()  # for its client, which has the user's credentials
+            stock._observer.stop()
+            usual = ("CT",) if self.kind is Kind.NODULES else _PICTURE_MODALITIES
+            self.studies_store: Studies = Archive(stock._client, self.task.intended_use.modalities or usual)
+        else:
+            self.studies_store = StudiesFolder(self.studies, self._check_label)
+        return self.studies_store
+
+    def datastore(self) -> Studies:
+        self.studies_store.catch_up()
+        return self.studies_store
+
+    def info(self) -> Request:
+        self.studies_store.catch_up()
+        return super().info()
 
     def init_infers(self) -> dict[str, InferTask]:
         if self.kind is Kind.NODULES:
@@ -54,10 +73,10 @@ class App(MONAILabelApp):
         return infers
 
     def init_strategies(self) -> dict[str, Strategy]:
-        return {"uncertainty": UncertaintyFirst(self.worker), "random": Random()}
+        return {"uncertainty": UncertaintyFirst(self.worker, self.kind is Kind.NODULES), "random": AnyImage()}
 
     def init_trainers(self) -> dict[str, TrainTask]:
-        if isinstance(self.datastore(), DICOMWebDatastore):  # a SEG in the archive keeps no ratings
+        if isinstance(self.studies_store, Archive):  # a SEG in the archive keeps no ratings
             return {}
         return {"fine_tune": FineTuning(self.conf["python"], self.run, Path(self.studies))}
 
@@ -65,17 +84,14 @@ class App(MONAILabelApp):
         logger.info("Loaded %s", self.worker.ask("describe"))
         super().on_init_complete()
 
-    def infer(self, request: Request, datastore: Datastore | None = None) -> Request:
-        store, name = datastore or self.datastore(), str(request["image"])
-        try:
-            result = super().infer(request | {"image": name}, store)
-        except Exception:
-            if Path(name).parent == Path(tempfile.gettempdir()):  # MONAI Label removes an upload only after success
-                Path(name).unlink(missing_ok=True)
-            raise
-        if self.kind is Kind.NODULES and not Path(name).exists():
-            store.update_image_info(name, dict.fromkeys(_CLICKS) | _clicks(request))
-        return result
+    def next_sample(self, request: Request) -> Request:
+        """MONAI Label's own would fetch the series, for a path that no viewer needs."""
+        if (name := str(request["strategy"])) not in self._strategies:
+            raise UserError(f"There is no strategy {name!r}, only {' and '.join(self._strategies)}.")
+        return self._strategies[name](request, self.datastore()) or {}
+
+    def _check_label(self, submission: Request) -> None:
+        self.worker.ask("check_label", submission=submission)
 
     def _download_dcmqi_tools(self) -> None:
         """Nothing is downloaded."""
@@ -84,46 +100,13 @@ class App(MONAILabelApp):
 class Inference(InferTask):
     def __init__(self, worker: Worker, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.worker = worker
+        self.worker, self.masked = worker, self.type != InferType.CLASSIFICATION
 
     def is_valid(self) -> bool:
         return True
 
     def __call__(self, request: Request) -> tuple[str | None, Request]:
-        if not request["image"]:
-            raise UserError("The studies hold no image with this id.")
-        masked = self.type != InferType.CLASSIFICATION
-        return self.worker.ask("infer", image=_source(request["image"]), request=request, masked=masked)
-
-
-class UncertaintyFirst(Strategy):
-    """Scores are kept until an image or its marking changes."""
-
-    def __init__(self, worker: Worker) -> None:
-        super().__init__("The unlabelled image of which the model is least sure. Skipped images come again last.")
-        self.worker, self.offered, self.scores = worker, dict[str, float](), dict[str, tuple[object, Request]]()
-
-    def __call__(self, request: Request, datastore: Datastore) -> Request | None:
-        samples = [self._sample(name, datastore) for name in sorted(datastore.get_unlabeled_images())]
-        if not samples:
-            return None
-        sample = min(samples, key=lambda s: (self.offered.get(s["id"], 0), "problem" in s, -(s["uncertainty"] or 0)))
-        self.offered[sample["id"]] = time.time()
-        return sample
-
-    def _sample(self, name: str, datastore: Datastore) -> Request:
-        if isinstance(datastore, DICOMWebDatastore) and name not in datastore.list_images():
-            return {"id": name, "uncertainty": None, "problem": "it has not been fetched from the archive yet"}
-        image, mask = datastore.get_image_uri(name), datastore.get_label_uri(name, "original")
-        clicks = _clicks(datastore.get_image_info(name))
-        state = (clicks, [Path(path).stat().st_mtime_ns for path in (image, mask) if Path(path).is_file()])
-        if name not in self.scores or self.scores[name][0] != state:
-            try:
-                score = {"uncertainty": self.worker.ask("uncertainty", image=_source(image), clicks=clicks, mask=mask)}
-            except UserError as error:
-                score = {"uncertainty": None, "problem": str(error)}
-            self.scores[name] = state, score
-        return {"id": name} | self.scores[name][1]
+        return self.worker.ask("infer", image=request["image"], request=request, masked=self.masked)
 
 
 class FineTuning(TrainTask):
@@ -138,7 +121,7 @@ class FineTuning(TrainTask):
     def stats(self) -> Request:
         return read_json(self.latest) if self.latest.exists() else {}
 
-    def __call__(self, request: Request, datastore: Datastore) -> Request:
+    def __call__(self, request: Request, datastore: Studies) -> Request:
         submissions = [
             {
                 "id": name,
@@ -157,13 +140,3 @@ class FineTuning(TrainTask):
             result = worker.ask("fine_tune", submissions=submissions, **options)
         write_json(self.latest, result)
         return result
-
-
-def _clicks(request: Request) -> Request:
-    return {key: request[key] for key in _CLICKS if request.get(key)}
-
-
-def _source(image: str) -> str:
-    """The DICOM series behind a NIfTI file that MONAI Label made of it, which has lost the header and any gaps."""
-    series = Path(image.removesuffix(".nii.gz"))
-    return str(series) if series.is_dir() and series.is_relative_to(tempfile.gettempdir()) else image

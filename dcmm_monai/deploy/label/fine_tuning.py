@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,14 @@ def fine_tune(run: Path, submissions: list[dict[str, Any]], epochs: Any, one_ima
     return {"run": str(train(bundle.changed(changes | ({} if epochs is None else {"epochs": epochs}))))}
 
 
+def check_label(run: Path, submission: dict[str, Any]) -> None:
+    """Refuse a label that training would refuse. Its patient may still be named later."""
+    task, problems = Task.load(run / "configs" / "task.json"), Problems()
+    with tempfile.TemporaryDirectory() as folder, problems.at(f"The label of {submission['id']}"):
+        _label_rows(submission, _stated(submission), task, Kind.of_run(run), Path(folder))
+    problems.raise_if_any()
+
+
 def submitted_table(
     submissions: list[dict[str, Any]], task: Task, kind: Kind, folder: Path, one_image_per_patient: bool
 ) -> pd.DataFrame:
@@ -45,30 +54,37 @@ def submitted_table(
     listed = read_table(PATIENTS, ("image", "patient_id")).rows if PATIENTS.exists() else ()
     patients, problems, rows = {row["image"]: row.value("patient_id") for row in listed}, Problems(), []
     for submission in submissions:
-        name, image, label = submission["id"], Path(submission["image"]), Path(submission["label"])
+        name, image = submission["id"], Path(submission["image"])
         with problems.at(name):
-            stated = submission["info"] | (_json_label(label) if label.suffix.casefold() == ".json" else {})
+            stated = _stated(submission)
             patient = stated.get("patient_id") or patients.get(name) or patients.get(image.name)
             if not (patient := patient or dicom_patient_id(image) or (one_image_per_patient and name)):
                 raise UserError(
                     f"its patient is not known. Submit a patient_id with the label, or list it in {PATIENTS} "
                     "(columns image, patient_id), or state one_image_per_patient in the training options"
                 )
-            case = {"image": str(image), "patient_id": str(patient)} | _answers(stated, task, others_allowed=True)
-            if kind is Kind.NODULES:
-                rows += [case | nodule for nodule in _nodules(label, stated, task, folder / name)]
-            else:
-                rows.append(_picture(case, label, stated, task))
+            case = {"image": str(image), "patient_id": str(patient)}
+            rows += [case | row for row in _label_rows(submission, stated, task, kind, folder)]
     problems.raise_if_any()
     if not any(task.target.name in row for row in rows):
         raise UserError(f"No submitted label gives {task.target.name}.")
     return pd.DataFrame(rows)
 
 
-def _json_label(path: Path) -> dict[str, Any]:
-    if not isinstance(content := read_json(path), dict):
+def _stated(submission: dict[str, Any]) -> dict[str, Any]:
+    path = Path(submission["label"])
+    if not isinstance(content := read_json(path) if path.suffix.casefold() == ".json" else {}, dict):
         raise UserError(f"{path}: must hold one JSON object, from a label's name to its value")
-    return content
+    return submission["info"] | content
+
+
+def _label_rows(submission: dict[str, Any], stated: dict[str, Any], task: Task, kind: Kind, folder: Path) -> list[Row]:
+    label, answers = Path(submission["label"]), _answers(stated, task, others_allowed=True)
+    if kind is Kind.NODULES:
+        return [answers | nodule for nodule in _nodules(label, stated, task, folder / submission["id"])]
+    if label.suffix.casefold() == ".json" and not answers:
+        raise UserError(f"gives none of {', '.join(each.name for each in task.labels)}")
+    return [_picture(answers, label, stated, task)]
 
 
 def _picture(case: Row, label: Path, stated: dict[str, Any], task: Task) -> Row:

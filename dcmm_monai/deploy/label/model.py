@@ -19,6 +19,7 @@ from dcmm_monai.explain import explain
 from dcmm_monai.images.itk_volume import read_itk_header
 from dcmm_monai.images.regions import MaskFile, Region, Sphere
 from dcmm_monai.images.volume_files import open_volume
+from dcmm_monai.reports import case_page
 from dcmm_monai.runs.kinds import Kind
 
 
@@ -34,8 +35,7 @@ class Model:
         """The file of the mask, if one is wanted, and the answers."""
         path = Path(image)
         grid = _grid(path) if self.kind is Kind.NODULES else None
-        case = Case(path.name, "", path, regions=(measurement(request, grid),) if grid else ())
-        explanation = explain(self.predictor, case, corrections=False)
+        explanation = explain(self.predictor, _case(path, request, grid), corrections=False)
         answers, target = explanation_json(explanation), explanation.target
         if grid and explanation.nodule:
             mask, value, name = grid.mask(explanation.nodule.outline), 1, str(request.get("label") or NODULE)
@@ -47,13 +47,16 @@ class Model:
         value, name = target.index + 1, segment_names(target.label, self.kind)[target.index]
         return _write(_frame(path, value), value, with_remark(name, answers["summary"]), request), answers
 
+    def page(self, image: str, clicks: dict[str, Any]) -> str:
+        """The case page of what `infer` answered."""
+        grid = _grid(Path(image)) if self.kind is Kind.NODULES else None
+        return case_page(explain(self.predictor, _case(Path(image), clicks, grid)))
+
     def uncertainty(self, image: str, clicks: dict[str, Any], mask: str) -> float:
         """From 0 to 1: the entropy of the target's probabilities or, without any, how far a rating is from whole."""
         path, regions = Path(image), list[Region]()
         if self.kind is Kind.NODULES:
-            if not clicks and not mask:
-                raise UserError("no nodule has been marked on it yet")
-            regions.append(measurement(clicks, _grid(path)) if clicks else MaskFile(Path(mask)))
+            regions.append(_marking(clicked_points(clicks, _grid(path))) if clicks else MaskFile(Path(mask)))
         row = self.predictor.predict([Case(path.name, "", path, regions=tuple(regions))]).cases.iloc[0]
         target = self.predictor.task.target
         if not target.ordinal:
@@ -65,15 +68,27 @@ class Model:
         return float(entropy(chances, base=len(chances)))
 
 
-def measurement(request: dict[str, Any], grid: Grid) -> Sphere:
-    """The nodule between two clicks."""
+def _case(image: Path, request: dict[str, Any], grid: Grid | None) -> Case:
+    return Case(image.name, "", image, regions=(_marking(clicked_points(request, grid)),) if grid else ())
+
+
+def _marking(points: np.ndarray) -> Sphere:
+    if len(points) == 1:
+        raise UserError(
+            "This model needs the nodule's size. Place a second point, so that the two lie on opposite edges."
+        )
+    return Sphere(tuple(points.mean(axis=0).tolist()), float(np.linalg.norm(points[1] - points[0])))
+
+
+def clicked_points(request: dict[str, Any], grid: Grid) -> np.ndarray:
+    """(1, 3) for a nodule's centre or (2, 3) for its opposite edges, in patient coordinates (LPS, mm)."""
     try:
-        clicks = np.array(request.get("foreground") or [], dtype=float)
+        clicks = np.unique(np.array(request.get("foreground") or [], dtype=float, ndmin=2), axis=0)
     except (TypeError, ValueError):
         clicks = np.empty(0)
-    if clicks.shape != (2, 3) or (clicks[0] == clicks[1]).all():
+    if clicks.shape not in ((1, 3), (2, 3)):
         raise UserError(
-            "Give exactly two foreground points, on opposite edges of the nodule where it is widest: "
+            "Give two foreground points, on opposite edges of the nodule where it is widest: "
             '"foreground": [[i, j, k], [i, j, k]]'
         )
     if not ((clicks >= 0) & (clicks <= grid.size - 1)).all():
@@ -87,8 +102,7 @@ def measurement(request: dict[str, Any], grid: Grid) -> Sphere:
             )
         if request["slicer_version"] == SLICER_VERSIONS[1]:
             clicks[:, 2] = grid.size[2] - 1 - clicks[:, 2]
-    ends = grid.to_patient(clicks)
-    return Sphere(tuple(ends.mean(axis=0).tolist()), float(np.linalg.norm(ends[1] - ends[0])))
+    return grid.to_patient(clicks)
 
 
 def _grid(image: Path) -> Grid:

@@ -31,7 +31,9 @@ def main(app: Path) -> int:
         studies = options.studies
         if not studies.startswith(("http://", "https://")) and not (studies := Path(studies).resolve()).is_dir():
             raise UserError(f"{studies}: no such folder")
-        suffixes = _SUFFIXES[Kind.of_run(app / "run")]
+        if (kind := Kind.of_run(app / "run")) is Kind.MATRICES and not isinstance(studies, Path):
+            raise UserError("This model reads matrices, which a DICOMweb server does not hold. Give a folder.")
+        suffixes = _SUFFIXES[kind]
         settings = {
             "PYTHONPATH": str(app),
             "TMPDIR": scratch,

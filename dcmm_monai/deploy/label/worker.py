@@ -30,10 +30,10 @@ def serve(run: Path) -> None:
 
 
 def _do(run: Path, job: str, arguments: dict[str, Any]) -> Any:
-    if job == "fine_tune":
-        from dcmm_monai.deploy.label.fine_tuning import fine_tune
+    if job in ("check_label", "fine_tune"):
+        from dcmm_monai.deploy.label import fine_tuning
 
-        return fine_tune(run, **arguments)
+        return getattr(fine_tuning, job)(run, **arguments)
     return getattr(_model(run), job)(**arguments)
 
 
