@@ -63,12 +63,11 @@ class AdditiveHierViT(RatingNetwork):
         self.presence_weight, self.curve_weight = presence_weight, curve_weight
         self.extras = {SIZE: int(sized), OTHER: self.target_width * other, PRESENCE: int(presence)}
         self.rating_heads = Heads(dim, features, widths, dropout) if widths else None
-        self.other_head = Heads(dim, features, [self.target_width], dropout, start=0) if other else None
-        self.presence_head = Heads(dim, features, [1], dropout, start=0) if presence else None
+        self.other_head = Heads(dim, features, [self.target_width], dropout) if other else None
+        self.presence_head = Heads(dim, features, [1], dropout) if presence else None
         knots, inputs = self.num_values[self.targets :] + [_SIZE_KNOTS] * sized, widths + [1] * sized
         self.curves = Curves(knots, inputs, self.target_width, orders, direction) if inputs else None
-        starts = [0.5 if width == 1 else 0.0 for width in self.widths[: self.targets] for _ in range(width)]
-        self.baseline = nn.Parameter(torch.tensor(starts))
+        self.baseline = nn.Parameter(torch.zeros(self.target_width))
         self.register_buffer("other_mean", torch.zeros(self.extras[OTHER]))
 
         _, height, width = self.input_shape
@@ -143,6 +142,16 @@ class AdditiveHierViT(RatingNetwork):
         )
 
     @torch.no_grad()
+    def start_at(self, usual: Tensor) -> None:
+        self.baseline.copy_(usual[: self.target_width])
+        for index, own in enumerate(
+            usual[self.target_width :].split(self.attribute_widths) if self.rating_heads else ()
+        ):
+            self.rating_heads.scores.bias[index, 0, : len(own)] = own  # type: ignore[union-attr]
+        if self.curves is not None:
+            self.curves.centre(self.curve_inputs(F.pad(usual, (0, self.columns - len(usual)), value=0.4)[None]))
+
+    @torch.no_grad()
     def centre(self, pooled: Tensor) -> None:
         """Move the mean of these cases' terms into the baseline. No result changes."""
         if self.curves is not None:
@@ -188,9 +197,9 @@ class AdditiveHierViT(RatingNetwork):
 class Heads(nn.Module):
     """For each of several outputs: attention pooling by one query, a small layer of features, and a linear score."""
 
-    def __init__(self, dim: int, features: int, widths: Sequence[int], dropout: float, start: float = 0.5) -> None:
+    def __init__(self, dim: int, features: int, widths: Sequence[int], dropout: float) -> None:
         super().__init__()
-        self.widths, self.start, self.dropout = list(widths), start, nn.Dropout(dropout)
+        self.widths, self.dropout = list(widths), nn.Dropout(dropout)
         self.queries = nn.Parameter(torch.empty(len(widths), dim).normal_(std=0.02))
         self.features = StackedLinear(len(widths), dim, features, dim**-0.5)
         self.scores = StackedLinear(len(widths), features, max(widths), 0.01)
@@ -204,7 +213,7 @@ class Heads(nn.Module):
         with torch.autocast(tokens.device.type, enabled=False):
             features = F.gelu(self.features(self.dropout(F.layer_norm(pooled, (self.queries.shape[1],)))))
             scores = self.scores(features)
-        own = [scores[i, :, :width] + (self.start if width == 1 else 0) for i, width in enumerate(self.widths)]
+        own = [scores[i, :, :width] for i, width in enumerate(self.widths)]
         return torch.cat(own, 1), features.transpose(0, 1)
 
 

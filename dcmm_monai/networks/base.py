@@ -150,6 +150,9 @@ class Network(nn.Module, ABC):
             return covariates.new_zeros(len(covariates), 0, self.target_width)
         return self.covariate_curves(covariates)
 
+    def start_at(self, usual: Tensor) -> None:
+        """Let a new network begin with the `usual` raw scores (sum of widths,), so that no steps go to finding them."""
+
     def learn(self, output: Output, pooled: Tensor, truth: Truth, present: Tensor) -> None:
         """In a training step, put the cases' scores into `output`, with all else that the loss is to get.
 

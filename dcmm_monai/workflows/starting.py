@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from dcmm_monai.engines.calibrating import remembered_cases
@@ -88,6 +89,9 @@ def starting_network(network: Network, pretrained: str, data: TrainingData, hard
     network.encoder.prepare(
         torch.from_numpy(data.cache[training[index]].images[0]).float() for index in remembered_cases(len(training))
     )
+    votes = ([vote for case in training for vote in case.votes.get(label.name, ())] for label in task.labels)
+    usual = [label.as_scores(own).clip(-6) for label, own in zip(task.labels, votes, strict=True)]
+    network.start_at(torch.from_numpy(np.concatenate(usual)).float())
     if pretrained == "random":
         hardware.say("Starting from random weights, as asked.")
     else:
