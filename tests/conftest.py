@@ -45,12 +45,14 @@ def tiny(common):
     """A function from a bundle's name to the overrides that train it in seconds."""
 
     def overrides(name):
-        size, patch = (96, 24) if name == "adni_dcmm" else (32, 8)  # its demo matrices have 90 regions
-        network = {"dim": 32, "depth": 1, "num_heads": 2, "patch_size": patch}
+        network, size = {"dim": 32, "depth": 1, "num_heads": 2, "patch_size": 8}, {"image_size": 32}
+        if name == "adni_dcmm":  # a matrix keeps its size
+            network, size = {"dim": 16, "depth": 1, "num_heads": 2}, {}
         return {f"network_def#{key}": value for key, value in network.items()} | {
+            **size,
             "pretrained": "random",
             "epochs": 2,
-            "image_size": size,
+            "map_cases": 2,
             "device": "cpu",
             "precision": "float32",
             "optimizer#lr": 0.002,
