@@ -62,6 +62,7 @@ class Encoder(nn.Module, ABC):
 
     Attributes:
         cached: whether `stem` is frozen and worth keeping from one epoch to the next.
+        head_std: of a new linear head's weights. Pretrained tokens are large, and a small head spares them.
     """
 
     dim: int
@@ -69,6 +70,7 @@ class Encoder(nn.Module, ABC):
     num_heads = 4
     prefix = 1
     cached = False
+    head_std = 0.005
 
     @abstractmethod
     def stem(self, pixels: Tensor, keep: Tensor | None = None, trace: Trace | None = None) -> Tensor:

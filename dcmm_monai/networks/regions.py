@@ -21,6 +21,7 @@ class RegionEncoder(BlockEncoder):
 
     mean: Tensor
     spread: Tensor
+    head_std = 0.15
 
     def __init__(self, options: EncoderOptions) -> None:
         super().__init__()

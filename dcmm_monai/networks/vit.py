@@ -17,7 +17,7 @@ class ViT(Network):
     def __init__(self, *labels: Any, **options: Any) -> None:
         super().__init__(*labels, **options)
         self.target_head = nn.Linear(self.encoder.dim, self.label_width)
-        nn.init.normal_(self.target_head.weight, std=0.005)
+        nn.init.normal_(self.target_head.weight, std=self.encoder.head_std)
 
     def replace_attention(self, blocks: Sequence[int], make: Callable[[Attention], Attention]) -> None:
         if not isinstance(encoder := self.encoder, BlockEncoder):
