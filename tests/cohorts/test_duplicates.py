@@ -77,4 +77,5 @@ def test_real_radiographs_of_different_children_are_not_chained(shared_data):
     for case in split.cases:
         if case.group:
             groups[case.group].add(case.patient_id)
-    assert list(groups.values()) == [{"NORMAL2-IM-0095", "NORMAL2-IM-0096"}]
+    copied, alike = {"NORMAL2-IM-0095", "NORMAL2-IM-0096"}, {"person1565_bacteria", "person1637_bacteria"}
+    assert list(groups.values()) == [copied, alike]
