@@ -4,4 +4,6 @@ set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 
 "$root/scripts/install.sh"
-exec "$root/.venv/bin/python" -m monai.bundle run --config_file "$root/bundles/lidc_hiervit/configs/train.json" "$@"
+# MONAI warns that any config is a program. This one is ours.
+exec "$root/.venv/bin/python" -W "ignore:parsing config_file" -m monai.bundle run \
+    --config_file "$root/bundles/lidc_hiervit/configs/train.json" "$@"

@@ -55,10 +55,10 @@ def write_configs(folder: Path, bundle: Bundle, task: Task, about: dict[str, Any
 
 
 def copy_belongings(bundle: Bundle, folder: Path) -> None:
-    """Its own code, and its licence, which is ours unless it has another."""
+    """Its own code, and its licence and logging config, which are ours unless it has others."""
     copy_files(bundle.root / "scripts", folder / "scripts")
-    copy_files(SHIPPED / "lidc_hiervit" / "LICENSE", folder / "LICENSE")
-    copy_files(bundle.root / "LICENSE", folder / "LICENSE")
+    for name in ("LICENSE", "configs/logging.conf"):
+        copy_files((bundle.root if (bundle.root / name).is_file() else SHIPPED / "lidc_hiervit") / name, folder / name)
 
 
 def data_format(bundle: Bundle, shape: Sequence[int], outputs: int) -> dict[str, Any]:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from dcmm_monai.cohorts import count_folds
 from dcmm_monai.errors import UserError, interruptible
-from dcmm_monai.files import copy_files, read_json, write_json
+from dcmm_monai.files import read_json, write_json
 from dcmm_monai.metrics import format_folds, format_summary
 from dcmm_monai.runs.bundle import Bundle
+from dcmm_monai.runs.configs import copy_belongings
 from dcmm_monai.runs.folder import RunInProgress, check_same
 from dcmm_monai.runs.settings import check_settings, path_setting
 from dcmm_monai.runs.tracking import Tracker
@@ -70,6 +71,6 @@ def _write_ensemble(folder: Path, folds: list[Path], setup: dict[str, str]) -> N
     """Configs by which `folder` is evaluated and used as a run is. The metadata comes last, and marks it finished."""
     for name in ("train.json", "evaluate.json", "inference.json", "task.json"):
         write_json(folder / "configs" / name, read_json(folds[0] / "configs" / name))
-    copy_files(folds[0] / "LICENSE", folder / "LICENSE")
+    copy_belongings(Bundle.open(folds[0]), folder)
     metadata = {key: value for key, value in read_json(folds[0] / METADATA).items() if key != "model_sha256"}
     write_json(folder / METADATA, metadata | {"members": [fold.name for fold in folds], "setup": setup})
