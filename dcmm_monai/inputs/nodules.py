@@ -134,7 +134,9 @@ class _Search:
         return Marking(outline.voxels.mean(axis=0), crop.size_of(outline, self.volume), shares, outline, drawn=False)
 
     def crops(self, marking: Marking) -> Samples:
-        return stacked(self.preprocessing({"volume": self.volume, "markings": (marking,)}, start=1))
+        return stacked(
+            self.preprocessing({"image": self.volume.source, "volume": self.volume, "markings": (marking,)}, start=1)
+        )
 
     def long_axis(self, outline: Outline | None) -> float:
         return longest_diameter(outline.mask, self.volume.spacing) if outline else 0.0

@@ -4,17 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from monai.transforms import Transform
+from monai.config import KeysCollection
 
 from dcmm_monai.errors import UserError
 from dcmm_monai.images.matrix import load_matrix
 from dcmm_monai.images.memory import InMemory
 from dcmm_monai.images.metadata import fingerprint
 from dcmm_monai.transforms.geometry import Sample, cut, height_and_width
+from dcmm_monai.transforms.keyed import SampleTransform
 from dcmm_monai.transforms.picture import single_file
 
 
-class LoadConnectomed(Transform):
+class LoadConnectomed(SampleTransform):
     """Loads a matrix with one pixel for each connection. It is never resized, which would mix regions.
 
     0 is no connection and 1 the strongest. Negative connections keep their sign.
@@ -32,13 +33,16 @@ class LoadConnectomed(Transform):
         channels: int = 1,
         log: bool = True,
         correlations: str = "",
+        *,
+        keys: KeysCollection = "image",
     ) -> None:
+        super().__init__(keys=keys)
         if correlations not in ("", "logm"):
             raise UserError(f'LoadConnectomed: correlations is "logm" or "", not {correlations!r}')
         self.size = height_and_width(spatial_size) if spatial_size else None
         self.channels, self.log, self.correlations = channels, log, correlations
 
-    def __call__(self, data: Sample) -> Sample:
+    def apply(self, data: Sample) -> Sample:
         path = data["image"] if isinstance(data["image"], InMemory) else single_file(data["image"])
         matrix = load_matrix(path)
         count = len(matrix.values)

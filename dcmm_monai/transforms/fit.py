@@ -3,27 +3,29 @@
 from collections.abc import Sequence
 
 import numpy as np
-from monai.transforms import Transform
+from monai.config import KeysCollection
 
 from dcmm_monai.errors import UserError
 from dcmm_monai.images.decoding import memory_errors
 from dcmm_monai.transforms.geometry import Sample, cut_centre, height_and_width, resize
+from dcmm_monai.transforms.keyed import SampleTransform
 
 
-class FitPictured(Transform):
+class FitPictured(SampleTransform):
     """Resizes with anti-aliasing. `pad` and `crop` keep true shapes, also where pixels are not square.
 
     Args:
         mode: `pad` shows the whole picture between black bars, `crop` its middle, `stretch` all of it, distorted.
     """
 
-    def __init__(self, spatial_size: int | Sequence[int], mode: str = "pad") -> None:
+    def __init__(self, spatial_size: int | Sequence[int], mode: str = "pad", *, keys: KeysCollection = "image") -> None:
+        super().__init__(keys=keys)
         if mode not in ("pad", "stretch", "crop"):
             raise UserError(f"FitPictured: mode is pad, stretch or crop, not {mode!r}")
         self.size = height_and_width(spatial_size)
         self.mode = mode
 
-    def __call__(self, data: Sample) -> Sample:
+    def apply(self, data: Sample) -> Sample:
         sample = dict(data)
         shape = np.array(sample["image"].shape[1:])
         zooms = self.size / (shape * sample.pop("spacing", 1))
@@ -35,7 +37,7 @@ class FitPictured(Transform):
         return {**sample, "image": sample["image"].contiguous()}
 
 
-class CentreCropPictured(Transform):
+class CentreCropPictured(SampleTransform):
     """Keeps the middle `spatial_size` pixels, or the same share of a larger picture. A shorter side stays whole.
 
     Args:
@@ -43,11 +45,14 @@ class CentreCropPictured(Transform):
             A `spatial_size` above it, or None, keeps that many pixels of every picture.
     """
 
-    def __init__(self, spatial_size: int | Sequence[int], reference_side: int | None = 512) -> None:
+    def __init__(
+        self, spatial_size: int | Sequence[int], reference_side: int | None = 512, *, keys: KeysCollection = "image"
+    ) -> None:
+        super().__init__(keys=keys)
         self.size = height_and_width(spatial_size)
         self.reference_side = reference_side if reference_side and min(self.size) <= reference_side else np.inf
 
-    def __call__(self, data: Sample) -> Sample:
+    def apply(self, data: Sample) -> Sample:
         shape = data["image"].shape[1:]
         zoom = min(shape) / self.reference_side
         return cut_centre(data, *_whole(np.minimum(np.multiply(self.size, zoom if zoom > 1.05 else 1), shape)))

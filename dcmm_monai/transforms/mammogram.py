@@ -4,20 +4,20 @@ from functools import partial
 
 import numpy as np
 import torch
-from monai.transforms import Transform
 from scipy import ndimage
 from torch import Tensor
 
 from dcmm_monai.transforms.foreground import Foreground, find_foreground, flagged
 from dcmm_monai.transforms.geometry import Sample, cut, mirror, on_distinct_planes
+from dcmm_monai.transforms.keyed import SampleTransform
 
 _find_breast = partial(find_foreground, share=0.15, margin=4)  # the margin keeps the faint skin line and the nipple
 
 
-class NormalizeMammogramd(Transform):
+class NormalizeMammogramd(SampleTransform):
     """Crops to the breast, turns the chest wall to the left, blacks out the rest and spreads the breast over 0–1."""
 
-    def __call__(self, data: Sample) -> Sample:
+    def apply(self, data: Sample) -> Sample:
         pixels = data["image"].numpy()
         breast = _find_breast(pixels)
         turned = breast is not None and ndimage.center_of_mass(breast.inside)[1] > (breast.inside.shape[1] - 1) / 2

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from monai.transforms import Transform
+from monai.config import KeysCollection
 
 from dcmm_monai.errors import UserError
 from dcmm_monai.images.markings import Marking, locate_all
@@ -14,6 +14,7 @@ from dcmm_monai.images.outlines import Outline, longest_diameter, outline_volume
 from dcmm_monai.images.volume import Volume
 from dcmm_monai.images.volume_files import open_volume
 from dcmm_monai.images.windows import cut_window, window_affine
+from dcmm_monai.transforms.keyed import SampleTransform
 from dcmm_monai.transforms.nodule_facts import nodule_facts
 from dcmm_monai.transforms.teaching import background_crops, rough_crops
 
@@ -21,15 +22,15 @@ _BALL_TO_SIZE = 1.25
 _SOLID_SHARE = 0.4  # of the largest slice's area, from which a slice surely shows a nodule
 
 
-class LoadNoduled(Transform):
+class LoadNoduled(SampleTransform):
     """Opens "image" as "volume", and places each of "regions" on it as "markings"."""
 
-    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+    def apply(self, data: Mapping[str, Any]) -> dict[str, Any]:
         volume = open_volume(data["image"])
         return {**data, "volume": volume, "markings": locate_all(data.get("regions", ()), volume)}
 
 
-class CropNoduled(Transform):
+class CropNoduled(SampleTransform):
     """Cuts a sample from each slice of a nodule, in a square of side `scale` × the nodule's size + `margin_mm`.
 
     Args:
@@ -54,7 +55,10 @@ class CropNoduled(Transform):
         empty_slices: int = 1,
         rough_crops: int = 0,
         background_crops: int = 0,
+        *,
+        keys: KeysCollection = "image",
     ) -> None:
+        super().__init__(keys=keys)
         if fit not in ("volume", "nodule", "slice"):
             raise UserError(f'CropNoduled: fit is {fit!r}, but must be "volume", "nodule" or "slice"')
         if min(spatial_size, scale) <= 0 or min(margin_mm, empty_slices, rough_crops, background_crops) < 0:
@@ -63,7 +67,7 @@ class CropNoduled(Transform):
         self.size_channel, self.empty_slices = size_channel, empty_slices
         self.rough_crops, self.background_crops = rough_crops, background_crops
 
-    def __call__(self, data: Mapping[str, Any]) -> list[dict[str, Any]]:
+    def apply(self, data: Mapping[str, Any]) -> list[dict[str, Any]]:
         volume, readers = data["volume"], data["markings"]
         groups = [readers] if self.fit == "volume" else [[marking] for marking in readers]
         markings = [self._joined(group, volume) if self.fit == "volume" else group[0] for group in groups]

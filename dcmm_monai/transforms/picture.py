@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from monai.transforms import Transform
+from monai.config import KeysCollection
 
 from dcmm_monai.errors import UserError
 from dcmm_monai.images.masks import load_mask
@@ -13,17 +13,19 @@ from dcmm_monai.images.metadata import fingerprint
 from dcmm_monai.images.picture import load_picture
 from dcmm_monai.images.pixels import thumbnail, to_bytes, to_grey, to_image
 from dcmm_monai.transforms.geometry import Sample
+from dcmm_monai.transforms.keyed import SampleTransform
 
 
-class LoadPictured(Transform):
+class LoadPictured(SampleTransform):
     """Loads "image" as (channels, H, W) in 0–1, and "regions" as a "mask": the share of readers who marked a pixel."""
 
-    def __init__(self, channels: int = 1) -> None:
+    def __init__(self, channels: int = 1, *, keys: KeysCollection = "image") -> None:
+        super().__init__(keys=keys)
         if channels not in (1, 3):
             raise UserError(f"LoadPictured: channels is 1 or 3, not {channels!r}")
         self.channels = channels
 
-    def __call__(self, data: Sample) -> Sample:
+    def apply(self, data: Sample) -> Sample:
         source = data["image"] if isinstance(data["image"], InMemory) else single_file(data["image"])
         picture = load_picture(source)
         grey, levels = to_grey(picture.pixels), to_bytes(picture.pixels)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from monai.data import MetaTensor
 from monai.transforms import Compose, GridDistortiond, MapTransform, Randomizable, RandomizableTrait
+from monai.utils import ensure_tuple
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -19,7 +20,7 @@ class Preprocessing:
     """The `fixed` steps run for every case, and are cached. The `random` ones join the augmentation."""
 
     def __init__(self, compose: Any) -> None:
-        steps = compose.flatten().transforms if type(compose) is Compose else [compose]
+        steps = compose.flatten().transforms if type(compose) is Compose else ensure_tuple(compose)
         self.fixed = [step for step in steps if not isinstance(step, RandomizableTrait)]
         self.random = [step for step in steps if isinstance(step, RandomizableTrait)]
 
