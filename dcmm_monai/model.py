@@ -88,7 +88,7 @@ class Model:
 
     def __init__(self, bundle: Bundle) -> None:
         self.bundle, names = bundle, check_format(bundle.root).get("members")
-        self.folds = [Predictor.of(Bundle(bundle.root / name, bundle.config)) for name in names or ["."]]
+        self.folds = [Predictor.of(own) for own in (map(bundle.fold, names) if names else [bundle])]
 
     @classmethod
     def load(

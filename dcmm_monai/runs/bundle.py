@@ -40,7 +40,7 @@ class Bundle:
         overlays: Sequence[str | Path] = (),
         overrides: Mapping[str, Any] = {},
     ) -> "Bundle":
-        """What `monai.bundle run` would make of the config `which`, overlays (files, or "paper") and overrides such as `a#b`."""
+        """What MONAI would make of the config `which`, overlays (files, or "paper") and overrides such as `a#b`."""
         root = find_bundle(name)
         files = [Path(own) if Path(own).suffix else root / "configs" / f"{own}.json" for own in (which, *overlays)]
         try:
@@ -57,6 +57,12 @@ class Bundle:
             except (IndexError, KeyError, TypeError, ValueError) as error:
                 raise UserError(f"--{key}: the config has no such entry") from error
         return Bundle(self.root, parser.get())
+
+    def fold(self, name: str) -> "Bundle":
+        """One model of a cross-validation, whose configs are the first fold's. Data shapes each fold's network."""
+        first, own = (read_json(root / "configs" / "inference.json") for root in (self.root, self.root / name))
+        unchanged = {key: value for key, value in own.items() if self.config.get(key) == first.get(key) != value}
+        return Bundle(self.root / name, self.config | unchanged)
 
     def checked(self, which: str) -> "Bundle":
         """Refuse keys that nothing reads and values of the wrong kind, as MONAI accepts any."""

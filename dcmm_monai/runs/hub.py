@@ -10,7 +10,8 @@ from dcmm_monai.files import read_json
 HUB = "hf-hub:"
 _FILES = ["configs/*.json", "models/calibration.json", "models/model.*", "metrics.json", "baselines.json", "scripts/*"]
 _CLASSES = {
-    "cohorts": "AdniReader ChestXrayReader Derm7ptReader EyeDiseaseReader InbreastReader LidcReader OwnDataReader SiimReader",
+    "cohorts": "AdniReader ChestXrayReader Derm7ptReader EyeDiseaseReader InbreastReader LidcReader OwnDataReader "
+    "SiimReader",
     "transforms": "CentreCropPictured CropFundusd CropNoduled FitPictured LoadConnectomed LoadNoduled LoadPictured "
     "NormalizeContrastd NormalizeMammogramd",
     "networks": "AdditiveHierViT DCMMTransformer HierViT SBMTransformer TimmClassifier ViT",
@@ -26,12 +27,9 @@ def download(source: str, trust_remote_code: bool) -> Path:
     from huggingface_hub import snapshot_download
 
     name, _, revision = source.removeprefix(HUB).partition("@")
+    patterns = [*_FILES, *(f"fold*/{pattern}" for pattern in _FILES)]
     try:
-        folder = Path(
-            snapshot_download(
-                name, revision=revision or None, allow_patterns=[*_FILES, *(f"fold*/{f}" for f in _FILES)]
-            )
-        )
+        folder = Path(snapshot_download(name, revision=revision or None, allow_patterns=patterns))
     except Exception as error:
         raise UserError(f"{source}: could not be downloaded ({first_line(error)})") from error
     if not trust_remote_code:
@@ -40,7 +38,7 @@ def download(source: str, trust_remote_code: bool) -> Path:
 
 
 def check_harmless(folder: Path, source: str) -> None:
-    """Only `inference.json` is ever built from, also for a cross-validation's folds."""
+    """Only each `inference.json` is ever built from."""
     problems = Problems()
     if any(path.name.casefold() == "scripts" for path in folder.rglob("*")):
         problems.add("", "it has code in scripts/")
@@ -49,7 +47,8 @@ def check_harmless(folder: Path, source: str) -> None:
     for fold in read_json(folder / "configs" / "metadata.json").get("members") or ():
         if not (str(fold).startswith("fold") and str(fold)[4:].isdecimal()):
             problems.add("", f"it names {fold!r} as a fold")
-    for key, text in _texts(read_json(folder / "configs" / "inference.json")):
+    configs = [read_json(file) for file in folder.rglob("inference.json")]
+    for key, text in dict.fromkeys(_texts(configs)):
         if text.startswith(("$", "%")) or (key == "_target_" and text not in ALLOWED) or key == "_mode_":
             problems.add("", f"its config holds {key}: {text[:80]!r}")
     if problems.messages:
