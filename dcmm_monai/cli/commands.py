@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from dcmm_monai.cli.options import open_recipe
+from dcmm_monai.errors import UserError
 
 
 def new(args: Namespace) -> None:
@@ -59,14 +60,17 @@ def explain(args: Namespace) -> None:
     model = Model.load(args.run, args.device, args.prototype_inference)
     mark = {key: getattr(args, key) for key in ("mask", "segment", "centre", "diameter", "pixel", "marks")}
     mark = {key: value for key, value in mark.items() if value is not None}
-    case = Nodule(args.image[0], **mark) if mark else args.image[0]
-    case = args.image if len(args.image) > 1 else case
+    if mark and len(args.image) > 1:
+        raise UserError(f"--{next(iter(mark))} marks a nodule in one volume or folder, and {len(args.image)} are given")
+    case = Nodule(args.image[0], **mark) if mark else args.image[0] if len(args.image) == 1 else args.image
     asked = {"target": args.target, "finding": args.finding, "insist": args.insist, "covariates": dict(args.covariates)}
     options = {"title": args.title, "other_patients": not args.no_other_patients, "dicom": args.dicom}
-    if holds_many(model, case):
-        explain_cases(model, case, args.output_dir, asked, **options)
-    else:
+    if not holds_many(model, case):
         explain_case(model, case, args.output_dir, asked, args.compare_with, **options)
+    elif args.compare_with or args.covariates:
+        raise UserError(f"{args.image[0]}: holds many cases, and --compare-with and --covariates are for one")
+    else:
+        explain_cases(model, case, args.output_dir, asked, **options)
 
 
 def export(args: Namespace) -> None:

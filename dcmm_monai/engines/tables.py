@@ -35,7 +35,7 @@ def label_table(
     calibrations: Mapping[str, Calibration],
     withheld: np.ndarray | None = None,
 ) -> pd.DataFrame:
-    """A row for each of `cases`, with what is true and what is predicted. A case that is `withheld` has only the first."""
+    """A row for each of `cases`, with what is true and what is predicted. One that is `withheld` has only the first."""
     columns: dict[str, Any] = {"case_id": [c.case_id for c in cases], "patient_id": [c.patient_id for c in cases]}
     points_true, points_pred, predicted = np.zeros(len(cases)), np.zeros(len(cases)), ["checklist_pred"]
     for label in task.labels:

@@ -94,7 +94,7 @@ def verdict_on(falls: pd.DataFrame, patients: Sequence[str]) -> dict[str, Any]:
 
 
 def check_maps(explanations: Sequence[Explanation]) -> dict[str, Any]:
-    """The `explanations` of metrics.json: for each method and label, the mean fall beside its rivals', and a verdict."""
+    """The `explanations` of metrics.json: by method and label, the mean fall beside its rivals', and a verdict."""
     return {
         name: {
             label.name: judge(trials) for label in why.task.labels if (trials := trials_of(explanations, name, label))

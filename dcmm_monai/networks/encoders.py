@@ -95,7 +95,7 @@ class Encoder(nn.Module, ABC):
         shift: Tensor | None = None,
         rows: slice = ALL_TOKENS,
     ) -> Tensor:
-        """`features` stand in for `stem(pixels)`, and `shift` (B, 1, dim) is added to them. Only `rows` are returned."""
+        """`features` stand in for `stem(pixels)`, and `shift` (B, 1, dim) is added to them. It returns only `rows`."""
         tokens = self.stem(pixels, keep, trace) if features is None else self.kept(features.float(), keep)
         return self.rest(tokens if shift is None else tokens + shift, trace or Trace(), rows)
 

@@ -129,6 +129,7 @@ def set_thresholds(
                     chances[side], patients[side], share, bool(sensitivity), label.question_word
                 )
             if missed and false_alarms:
+                changes["bounds"] = (missed, false_alarms)
                 changes["referral"] = referral_bounds(
                     chances[rated], present[rated], patients[rated], missed, false_alarms, label.question_word
                 )
@@ -146,5 +147,6 @@ def _rule(count: int, sensitivity: float | None, specificity: float | None) -> s
     cases = f"{count:,} cases of the hospital for which this run was calibrated"
     if share := sensitivity or specificity:
         name = "sensitivity" if sensitivity else "specificity"
-        return f"The threshold was set on {cases}, so that the lower end of the 95% interval of its {name} is at least {share:.1%}."
+        bound = f"so that the lower end of the 95% interval of its {name} is at least {share:.1%}"
+        return f"The threshold was set on {cases}, {bound}."
     return f"The threshold is the share that has the finding among {cases}."

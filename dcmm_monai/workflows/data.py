@@ -148,10 +148,8 @@ def split_data(data: TrainingData, split: Split, thinning: Any) -> TrainingData:
     fingerprints = {case_id: fact["fingerprint"] for case_id, fact in facts.items()}
     thumbnails = {case_id: each.thumbnail for case_id, each in data.cache.infos.items() if each.thumbnail is not None}
     seen, namesakes = data.ancestry.seen(cohort.cases, facts, cohort.register, split.other_numbering)
-    notes = [
-        f"{len(namesakes):,} patients have the identifier of one of the parent run's, and are no test cases. {OTHER_NUMBERING}"
-    ] * bool(namesakes)
-    notes += [UNCHECKED] * (not data.ancestry.complete)
+    shared = f"{len(namesakes):,} patients have the identifier of one of the parent run's, and are no test cases."
+    notes = [f"{shared} {OTHER_NUMBERING}"] * bool(namesakes) + [UNCHECKED] * (not data.ancestry.complete)
     cohort = link_duplicates(
         _with_what_it_has_seen(replace(cohort, notes=(*cohort.notes, *notes)), facts), fingerprints, thumbnails
     )

@@ -53,12 +53,8 @@ def evaluate(bundle: Bundle) -> Path:
         unseen = score_unseen(model, cohort, cases, config.get("other_numbering") is True, path)
         if other:
             predictions, baselines = against_reference(tabulate(model.folds, unseen.scores), unseen.cohort, model.folds)
-            report, extra = (
-                replace(
-                    report_of(model, unseen, "external", predictions, baselines), baseline_cases="these very cases"
-                ),
-                {},
-            )
+            report = report_of(model, unseen, "external", predictions, baselines)
+            report, extra = replace(report, baseline_cases="these very cases"), {}
         else:
             report = report_of(model, unseen, "external")
             extra = mean_statistics(unseen.scores[0]) | by_prototypes(
@@ -97,7 +93,8 @@ def score_unseen(model: Model, cohort: Cohort, cases: Sequence[Case], other_numb
     notes = [f"Left out: {len(seen):,} patients whom the model or its parents learned from."] * bool(seen)
     if namesakes:
         notes.append(
-            f"{len(namesakes):,} of them only share an identifier with one. If they are another hospital's patients, state that with --other-numbering."
+            f"{len(namesakes):,} of them only share an identifier with one. "
+            "If they are another hospital's patients, state that with --other-numbering."
         )
     if seen >= set(map(patient_key, cases)):
         raise UserError(
@@ -125,10 +122,8 @@ def report_of(
         baselines = own_baselines(model)
         predictions = with_baselines(tabulate(model.folds, unseen.scores), baselines, cohort.task, first)
     count = model.folds[0].bundle.metadata["validation_cases"]
-    report, cases = (
-        report_on(model.folds, cohort, predictions, baselines, scored, count, unseen.left_out),
-        {item.case.case_id: item.case for item in first},
-    )
+    report = report_on(model.folds, cohort, predictions, baselines, scored, count, unseen.left_out)
+    cases = {item.case.case_id: item.case for item in first}
     here = shortcuts_among(cohort.task, [(case, item.info) for case, item in zip(cohort.cases, first, strict=True)])
     return replace(
         report,

@@ -63,16 +63,17 @@ def save_explanation(
 
 
 def holds_many(model: Model, source: Any) -> bool:
-    """A table, a folder of pictures, or a file with several marks. A matrix may look like a table, and lists no images."""
+    """A table, a folder of pictures, or a file with several marks. A matrix may look like a table."""
     if isinstance(source, Nodule):
         return source.marks is not None and len(model.read(source).cases) > 1
     if not isinstance(source, Path) or not source.exists():
         return False
     if source.is_dir():
         return not model.folds[0].input.marked or any(map(is_table, source.iterdir()))
-    return is_table(source) and [case.image for case in model.read(source).cases] != [
-        source.parent.resolve() / source.name
-    ]
+    if not is_table(source):
+        return False
+    images = [case.image for case in model.read(source).cases]
+    return not (len(images) == 1 and isinstance(images[0], Path) and images[0].resolve() == source.resolve())
 
 
 def explain_case(
@@ -96,7 +97,7 @@ def explain_case(
 def explain_cases(
     model: Model, data: Any, output_dir: Path, asked: Mapping[str, Any], title: str = "", **options: Any
 ) -> None:
-    """Each case gets a numbered folder. Those that can be read are written before the others are raised as one error."""
+    """Each case gets a numbered folder. Those that can be read are written before the others are raised."""
     with results_folder(output_dir.absolute(), "") as folder:
         cohort, problems, entries, tables = model.read(data), Problems(), [], list[Predictions]()
         for number, case in enumerate(tqdm(cohort.cases, "Explaining", unit="case", delay=2), 1):

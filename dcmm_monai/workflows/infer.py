@@ -25,13 +25,11 @@ def infer(bundle: Bundle) -> Path:
         if predictions:
             write_predictions(folder, predictions)
             answered = with_result(model.task, predictions.cases)
-            print(
-                f"Scored {len(answered)} cases, {(answered['flags'] != '').sum()} of them flagged as unusual: {folder / 'predictions.csv'}"
-            )
+            flagged = (answered["flags"] != "").sum()
+            print(f"Scored {len(answered)} cases, {flagged} of them flagged as unusual: {folder / 'predictions.csv'}")
             if turned_down := len(predictions.cases) - len(answered):
-                print(
-                    f"{turned_down} more got no result, and their flags say why. To have one all the same, add --insist true."
-                )
+                print(f"{turned_down} more got no result, and their flags say why.")
+                print("To have one all the same, add --insist true.")
         for exclusion in cohort.exclusions:
             problems.add(exclusion.case_id, exclusion.reason)
         raise_failures(problems, folder)
