@@ -2,7 +2,7 @@
 # The programs that tests check reports and DICOM output with. Tests that lack theirs are skipped.
 set -eu
 
-packages="chromium dcmtk dicom3tools iproute2 orthanc"
+packages="chromium dcmtk dicom3tools iproute2 orthanc orthanc-dicomweb"
 if ! command -v apt-get > /dev/null || [ "$(id -u)" != 0 ]; then
     echo "Some tests are skipped unless these are installed: $packages"
     exit 0

@@ -51,4 +51,4 @@ def summary(explanation: Explanation) -> str:
 def _phrase(answer: Answer) -> str:
     if answer.label.scale:
         return f"{answer.label.caption} {answer.rating:.1f} of {answer.label.scale[1]}"
-    return f"{answer.label.caption} {answer.word}"
+    return f"{answer.label.caption}: {answer.word}"

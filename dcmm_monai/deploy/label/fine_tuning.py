@@ -41,7 +41,9 @@ def check_label(run: Path, submission: dict[str, Any]) -> None:
     """Refuse a label that training would refuse. Its patient may still be named later."""
     task, problems = Task.load(run / "configs" / "task.json"), Problems()
     with tempfile.TemporaryDirectory() as folder, problems.at(f"The label of {submission['id']}"):
-        _label_rows(submission, _stated(submission), task, Kind.of_run(run), Path(folder))
+        rows = _label_rows(submission, _stated(submission), task, Kind.of_run(run), Path(folder))
+        if rows == [{}]:
+            raise UserError(f"gives none of {', '.join(label.name for label in task.labels)}")
     problems.raise_if_any()
 
 
@@ -82,8 +84,6 @@ def _label_rows(submission: dict[str, Any], stated: dict[str, Any], task: Task, 
     label, answers = Path(submission["label"]), _answers(stated, task, others_allowed=True)
     if kind is Kind.NODULES:
         return [answers | nodule for nodule in _nodules(label, stated, task, folder / submission["id"])]
-    if label.suffix.casefold() == ".json" and not answers:
-        raise UserError(f"gives none of {', '.join(each.name for each in task.labels)}")
     return [_picture(answers, label, stated, task)]
 
 

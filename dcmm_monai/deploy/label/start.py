@@ -15,8 +15,11 @@ from dcmm_monai.runs.kinds import Kind
 
 _SUFFIXES = {
     Kind.NODULES: (".nii.gz", ".nii", ".nrrd", ".mha"),
-    Kind.PICTURES: (".nii.gz", ".nii", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".dcm", ".dicom"),
-    Kind.MATRICES: (".csv", ".tsv", ".txt", ".npy", ".mat"),
+    Kind.PICTURES: (
+        *(".nii.gz", ".nii", ".dcm", ".dicom", ".png", ".jpg", ".jpeg", ".tif", ".tiff"),
+        *(".bmp", ".gif", ".jp2", ".pgm", ".ppm", ".webp"),
+    ),
+    Kind.MATRICES: (".csv", ".tsv", ".txt", ".1d", ".npy", ".mat"),
 }
 
 
