@@ -211,7 +211,7 @@ class Model:
                 f"{images[0] if images else name}: is no file, and a case of this model is a {self.task.case_noun}"
             )
         case_id = Path(images[0].absolute().name.removesuffix(".gz")).stem if isinstance(images[0], Path) else name
-        case = Case(case_id, "", images if kind.together else images[0])  # type: ignore[arg-type]
+        case = Case(case_id, "", images if kind.together else images[0])
         if not kind.marked:
             return [case]
         regions = marked.regions(images[0])
@@ -238,7 +238,8 @@ class Model:
                 return str(Path(cell).absolute()) if isinstance(cell, str | os.PathLike) and str(cell).strip() else cell
 
             usual = {"image", "imagepath", "file", "filename", "filepath", "path", "mask"}
-            files = usual | {header_key(self.task.columns.get(name, name)) for name in ("image", "mask")}
+            own = (self.task.columns.get(name, name) for name in (*self.task.image_columns, "mask"))
+            files = usual | set(map(header_key, own))
             paths = {name: frame[name].map(absolute) for name in frame if header_key(str(name)) in files}
             frame.assign(**paths).to_csv(table := Path(scratch, "DataFrame.csv"), index=False)
             return self.read(table)

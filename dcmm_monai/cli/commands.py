@@ -9,8 +9,8 @@ from dcmm_monai.errors import UserError
 
 
 def new(args: Namespace) -> None:
-    from dcmm_monai.workflows.derive_task import Statements
     from dcmm_monai.workflows.new import new
+    from dcmm_monai.workflows.statements import Statements
 
     stated = Statements(**{field.name: getattr(args, field.name) for field in fields(Statements)})
     new(args.name, args.folder, args.data, stated, args.parent)
@@ -32,7 +32,7 @@ def cross_validate(args: Namespace) -> None:
 def compare(args: Namespace) -> None:
     from dcmm_monai.workflows.compare import compare
 
-    compare(args.runs)
+    compare(args.runs, args.output_dir)
 
 
 def evaluate(args: Namespace) -> None:

@@ -81,15 +81,21 @@ def _new(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("what the data says")
     several = {"nargs": "+", "action": "extend", "default": []}
     options: dict[str, dict[str, Any]] = {
-        "label": {"metavar": "COLUMN", "help": "what to predict; by default the column label"},
+        "label": {"metavar": "COLUMN", "help": "what to predict; by default the column label", **several},
+        "number": {"metavar": "COLUMN[=UNIT]", "help": "a quantity to predict, or a covariate's unit", **several},
         "attributes": {"metavar": "COLUMN", "help": "ratings by which HierViT explains its answer", **several},
-        "image-column": {"metavar": "COLUMN", "help": "the files; by default image, file or path"},
+        "covariates": {"metavar": "COLUMN", "help": "clinical columns that the model gets too", **several},
+        "image-column": {"metavar": "COLUMN", "help": "the files; several for one case's pictures in a row", **several},
+        "case-column": {"metavar": "COLUMN", "help": "rows that share its value are the pictures of one case"},
+        "mask-column": {"metavar": "COLUMN", "help": "the lesions' masks; by default mask"},
         "patient-column": {"metavar": "COLUMN", "help": "by default patient_id or subject, else the DICOM headers"},
-        "one-image-per-patient": {"action": "store_true", "help": "state that no two images are of one patient"},
+        "one-image-per-patient": {"action": "store_true", "help": "state that no two cases are of one patient"},
         "scale": {"metavar": "COLUMN[=LOW:HIGH]", "help": "numbers that are ordered ratings", **several},
         "classes": {"metavar": "COLUMN", "help": "numbers that are codes for classes", **several},
-        "finding": {"metavar": "CLASS", "help": "the class that sensitivity refers to; for a scale, a name"},
-        "cutoff": {"type": float, "metavar": "RATING", "help": "for a scale: ratings above this are the finding"},
+        "order": {"metavar": "COLUMN=LOW,...,HIGH", "help": "an attribute's values, towards the finding", **several},
+        "finding": {"metavar": "[COLUMN=]CLASS", "help": "what sensitivity refers to; for a scale, a name", **several},
+        "cutoff": {"metavar": "[COLUMN=]RATING", "help": "for a scale: ratings above it are the finding", **several},
+        "empty-cells": {"choices": ("unrated", "no-finding"), "help": "what an empty cell of a target means"},
         "reference-standard": {"metavar": "TEXT", "help": "where the labels come from, such as biopsy"},
         "reference-is-outcome": {"action": "store_true", "help": "they are no one's reading of the image"},
         "modality": {"metavar": "CODE", "help": "DICOM modalities to accept; by default the data's", **several},
@@ -115,6 +121,8 @@ def _cross_validate(parser: argparse.ArgumentParser) -> None:
 def _compare(parser: argparse.ArgumentParser) -> None:
     what = "runs, cross-validations or evaluations with the same test cases; differences are to the first"
     parser.add_argument("runs", type=path, nargs="+", metavar="RUN", help=what)
+    where = "for the table as CSV, and overlaid ROC curves; by default under runs/"
+    parser.add_argument("--output-dir", type=path, metavar="OUT", help=where)
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:

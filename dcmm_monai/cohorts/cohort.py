@@ -9,15 +9,18 @@ from dcmm_monai.images.regions import Region
 from dcmm_monai.tables import header_key
 from dcmm_monai.task import Label, Task
 
+SPLITS = ("train", "val", "test")
+MIXED = "differs between rows"  # the subgroup of a case whose rows give several values
+
 
 @dataclass(frozen=True)
 class Case:
-    """What a clinician decides on: a nodule, otherwise an image.
+    """What a clinician decides on: a nodule, otherwise an image or several.
 
     Attributes:
         patient_id: empty where the data does not say.
-        image: a file, or the files of one DICOM series.
-        votes: for each label that anyone rated, every reader's vote (see `Label`).
+        image: a file, the files of one DICOM series, or a case's several pictures.
+        votes: for each label that anyone rated, every reader's vote (see `Label`); of a covariate, its value.
         regions: each reader's marking of the lesion.
         subgroups: further columns by which results can be broken down.
         split: train, val or test, where the data or `split_cohort` has said so.
@@ -39,9 +42,13 @@ class Case:
     augmented: bool = False
     cells: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
 
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return self.image if isinstance(self.image, tuple) else (self.image,)
+
     def cell(self, column: str) -> str:
         """Its value in any column of its table, or in a subgroup; empty where it has none."""
-        subgroups = {header_key(name): value for name, value in self.subgroups.items()}
+        subgroups = {header_key(name): value for name, value in self.subgroups.items() if value != MIXED}
         return self.cells.get(header_key(column)) or subgroups.get(header_key(column), "")
 
     def consensus(self, label: Label) -> float | None:
@@ -78,6 +85,11 @@ class Cohort:
     notes: tuple[str, ...] = ()
     register: str = ""
     demo: bool = False
+
+    @property
+    def unrated(self) -> list[str]:
+        """The ids of the cases that have none of the targets."""
+        return [c.case_id for c in self.cases if not any(label.name in c.votes for label in self.task.targets)]
 
     def part(self, split: str) -> tuple[Case, ...]:
         return tuple(case for case in self.cases if case.split == split)

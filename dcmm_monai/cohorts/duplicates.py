@@ -1,26 +1,41 @@
 """Keeping copies of an image on one side of a split."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from dcmm_monai.cohorts.cohort import Cohort
+from dcmm_monai.cohorts.learnable import class_of
 from dcmm_monai.cohorts.linking import families, joined, patient_key
-from dcmm_monai.cohorts.splits import case_class
 
 
-def link_duplicates(cohort: Cohort, fingerprints: Mapping[str, str], thumbnails: Mapping[str, np.ndarray]) -> Cohort:
-    """The cohort with a `group` for patients who share an image, and without copies whose labels conflict."""
+def link_duplicates(
+    cohort: Cohort, fingerprints: Mapping[str, Sequence[str]], thumbnails: Mapping[str, np.ndarray]
+) -> Cohort:
+    """The cohort with a `group` for patients who share an image, and without copies whose labels conflict.
+
+    Args:
+        fingerprints, thumbnails: of each of a case's P pictures; the thumbnails as (P, H, W), or (H, W) for one.
+    """
     cases = {case.case_id: case for case in cohort.cases}
-    by_pixels = defaultdict(list)
+    by_pixels, wholes, shown = defaultdict(list), defaultdict(list), {}
     for case_id in sorted(cases):
-        by_pixels[fingerprints.get(case_id) or (case_id,)].append(case_id)
-    # Nodules that were cut from one scan share its pixels without being copies.
-    pictures = [[i for i in ids if i in thumbnails or not cases[i].regions] for ids in by_pixels.values()]
-    exact = [ids for ids in pictures if len(ids) > 1]
-    near, certain = _near_copies([ids[0] for ids in pictures if ids and ids[0] in thumbnails], thumbnails)
+        prints = fingerprints.get(case_id) or [f"\n{case_id}"]
+        for fingerprint in dict.fromkeys(prints):
+            by_pixels[fingerprint].append(case_id)
+        if (own := thumbnails.get(case_id)) is not None:
+            shown |= dict(zip(prints, own.reshape(-1, *own.shape[-2:]), strict=True))
+        # Nodules that were cut from one scan share its pixels without being copies.
+        if own is not None or not cases[case_id].regions:
+            wholes[frozenset(prints)].append(case_id)
+    pictured = {case_id for ids in wholes.values() for case_id in ids}
+    exact = [own for ids in by_pixels.values() if len(own := list(filter(pictured.__contains__, ids))) > 1]
+    alike, certain = _near_copies(shown)
+    near = [[by_pixels[a][0], by_pixels[b][0]] for a, b in alike]
+    # Cases of several pictures can share one, such as a photograph of two lesions, and rightly differ.
+    same = [[wholes[key][0] for key in keys] for pair in certain if all(map(wholes.get, keys := _alone(pair)))]
 
     groups: dict[str, str] = {}
     strays: list[str] = []
@@ -31,14 +46,14 @@ def link_duplicates(cohort: Cohort, fingerprints: Mapping[str, str], thumbnails:
             strays += (case.case_id for case in family)
     conflicts = [
         case_id
-        for ids in joined([*exact, *certain])
-        if len({case_class(cases[case_id], cohort) for case_id in ids} - {-1}) > 1
+        for ids in joined([*(ids for ids in wholes.values() if len(ids) > 1), *same])
+        if any(len({class_of(cases[i], label) for i in ids} - {-1}) > 1 for label in cohort.task.targets)
         for case_id in ids
     ]
     kept = {case_id for case_id in conflicts if cases[case_id].split == "test"}
     counted = {
         "images are exact copies of another": sum(len(ids) - 1 for ids in exact),
-        "images are altered copies of another, or nearly alike": sum(len(ids) - 1 for ids in joined(near)),
+        "images are altered copies of another, or nearly alike": sum(len(ids) - 1 for ids in joined(alike)),
         "cases of different patients are kept together in splits, as they share images": len(groups),
         "cases of the given test split were kept although a copy has another label": len(kept),
     }
@@ -50,11 +65,15 @@ def link_duplicates(cohort: Cohort, fingerprints: Mapping[str, str], thumbnails:
     return cohort.without(strays, "an augmented copy whose original was not found, and could be on another side")
 
 
-def _near_copies(ids: list[str], thumbnails: Mapping[str, np.ndarray]) -> tuple[list[list[str]], list[list[str]]]:
+def _alone(fingerprints: Sequence[str]) -> list[frozenset[str]]:
+    return [frozenset([fingerprint]) for fingerprint in fingerprints]
+
+
+def _near_copies(thumbnails: Mapping[str, np.ndarray]) -> tuple[list[list[str]], list[list[str]]]:
     """Pairs that are altered copies, and those of them that differ only as two encodings of one picture do."""
-    if len(ids) < 2:
+    if len(ids := list(thumbnails)) < 2:
         return [], []
     from dcmm_monai.cohorts.lookalikes import near_copies, same_picture
 
-    pairs = [[ids[a], ids[b]] for a, b in near_copies(np.stack([thumbnails[case_id] for case_id in ids]))]
+    pairs = [[ids[a], ids[b]] for a, b in near_copies(np.stack(list(thumbnails.values())))]
     return pairs, [[a, b] for a, b in pairs if same_picture(thumbnails[a], thumbnails[b])]

@@ -5,8 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
-from dcmm_monai.errors import Problems, UserError
+from dcmm_monai.errors import Problems, UserError, listed
 from dcmm_monai.images.regions import MaskFile
 from dcmm_monai.tables import Row, Table, as_number, is_missing, spelling
 from dcmm_monai.task import Label, Task
@@ -16,6 +17,10 @@ NO_PATIENTS = (
     "Images of one patient must not be on both sides of a split. Give a table with a patient_id column or, if every "
     "image is of a different patient, state that with `dcmm-monai new ... --one-image-per-patient` "
     '(in task.json: "one_image_per_patient": true)'
+)
+_SEVERAL = (
+    "Here a case has one class: keep one, or give each its own column. "
+    "Where | separates them, `dcmm-monai new --label` makes a target of each"
 )
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -42,7 +47,7 @@ def complete(label: Label, spellings: Collection[str]) -> Label:
     counts, alone = Counter[str](), set(map(spelling, heads.values()))
     heads = {text: _unstopped(head, alone) for text, head in heads.items()}
     for text, count in cells.items():
-        counts.update(dict.fromkeys(_listed(heads[text], alone), count))
+        counts.update(dict.fromkeys(listed_in(heads[text], alone), count))
     classes: dict[str, str] = {}
     for text in sorted(counts, key=lambda text: (-counts[text], text)):
         classes.setdefault(spelling(whole(text)), whole(text))
@@ -59,7 +64,7 @@ def _unstopped(text: str, classes: Collection[str]) -> str:
     return bare if spelling(bare := text.rstrip(" .,;")) in classes else text
 
 
-def _listed(text: str, classes: Collection[str]) -> list[str]:
+def listed_in(text: str, classes: Collection[str]) -> list[str]:
     """The findings in a cell. Marks that also occur within names separate them only beside one of `classes`."""
     for marks, always in ((r"[|;]", True), (r"[&+,]| and ", False)):
         parts = list(filter(None, map(str.strip, re.split(marks, text))))
@@ -76,21 +81,42 @@ def whole(text: str) -> str:
 def with_classes(task: Task, table: Table) -> Task:
     """The task with the classes that it leaves open taken from the table."""
     try:
-        target, *attributes = (complete(label, table.column(label.name)) for label in task.labels)
+        filled: dict[str, Any] = {
+            key: tuple(complete(label, table.column(label.name)) for label in getattr(task, key))
+            for key in ("targets", "attributes", "covariates")
+        }
     except UserError as error:
         raise UserError(f"{table.path}: {error}") from None
-    return replace(task.with_target(target), attributes=tuple(attributes))
+    return replace(task, **filled)
 
 
 def read_votes(rows: Sequence[Row], task: Task, problems: Problems) -> dict[str, tuple[float, ...]]:
-    """One case's votes, from its rows: one for each reader."""
-    votes: dict[str, tuple[float, ...]] = {}
+    """One case's votes, from its rows: one for each reader. Of a covariate, they give one value between them."""
+    given = {label.name: tuple(_given(rows, label, task, problems).values()) for label in task.labels}
+    rated = {name: votes for name, votes in given.items() if votes}
+    return rated | agreed_votes(f"the {task.case_noun}", rows, task.covariates, task, problems)
+
+
+def agreed_votes(
+    case: str, rows: Sequence[Row], labels: Sequence[Label], task: Task, problems: Problems, advice: str = ""
+) -> dict[str, tuple[float, ...]]:
+    """The one value of each label on which a case's rows must agree, as far as they give one."""
+    votes = {}
+    for label in labels:
+        if given := _given(rows, label, task, problems):
+            votes[label.name] = (min(given.values()),)
+        if len(set(given.values())) > 1:
+            values = listed([f"{row[label.name]!r} in row {row.line}" for row in given])
+            problems.add(rows[0].where, f"{case} has different values of {label.name}: {values}{advice}")
+    return votes
+
+
+def _given(rows: Sequence[Row], label: Label, task: Task, problems: Problems) -> dict[Row, float]:
+    votes = {}
     for row in rows:
-        for label in task.labels:
-            text = row[label.name]
-            if not is_missing(text) or spelling(text) in map(spelling, label.classes):
-                with problems.at(row.where):
-                    votes[label.name] = (*votes.get(label.name, ()), _vote(label, text, label is not task.target))
+        if not is_missing(text := row[label.name]) or spelling(text) in map(spelling, label.classes):
+            with problems.at(row.where):
+                votes[row] = _vote(label, text, all(label is not target for target in task.targets))
     return votes
 
 
@@ -102,11 +128,8 @@ def _vote(label: Label, text: str, details: bool) -> float:
         classes = set(map(spelling, label.classes))
         if spelling(head := _unstopped(_DETAILS.sub("", text) if details else text, classes)) in classes:
             return label.parse(head)
-        if classes and len(_listed(text, classes)) > 1:
-            cause = (
-                "which lists several labels in one cell. A case has one class: keep one, or give each its own column"
-            )
-            raise UserError(f"{label.name} is {text!r}, {cause}") from None
+        if classes and len(listed_in(text, classes)) > 1:
+            raise UserError(f"{label.name} is {text!r}, which lists several labels in one cell. {_SEVERAL}") from None
         raise
 
 
@@ -114,12 +137,12 @@ def read_mask(row: Row) -> MaskFile | None:
     return MaskFile(row.path("mask"), whole(row.value("segment"))) if row.value("mask") else None
 
 
-def read_patient(row: Row) -> str:
-    if patient := row.value("patient_id"):
-        if re.fullmatch(r"\d[.,]\d+E\+\d+", patient):
-            raise UserError(f"patient_id is {patient}, which a spreadsheet has rounded; format the column as text")
-        return patient
-    raise UserError("no patient_id is given")
+def read_identifier(row: Row, name: str) -> str:
+    if text := row.value(name):
+        if re.fullmatch(r"\d[.,]\d+E\+\d+", text):
+            raise UserError(f"{name} is {text}, which a spreadsheet has rounded; format the column as text")
+        return text
+    raise UserError(f"no {name} is given")
 
 
 def split_name(text: str) -> str | None:

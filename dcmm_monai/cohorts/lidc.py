@@ -48,10 +48,9 @@ class LidcReader(Reader):
             crowded = (name for name, count in readers.items() if count > READERS)
             cohort = cohort.without(crowded, f"more than {READERS} outlines: neighbouring nodules that touch")
         cohort = cohort.without((name for name, n in readers.items() if n < least), f"fewer than {least} readers")
-        means = {case.case_id: case.consensus(target) for case in cohort.cases}
-        cohort = cohort.without((name for name, mean in means.items() if mean is None), f"no {target.name} is given")
+        cohort = cohort.without(cohort.unrated, f"no {' or '.join(x.name for x in cohort.task.targets)} is given")
         if self.drop_undecided and target.cutoff is not None:
-            undecided = (name for name, mean in means.items() if mean == target.cutoff)
+            undecided = (case.case_id for case in cohort.cases if case.consensus(target) == target.cutoff)
             cohort = cohort.without(undecided, f"mean {target.name} of exactly {target.cutoff:g}")
         return cohort
 
@@ -60,7 +59,7 @@ def _read_all(path: Path, task: Task, labelled: bool) -> tuple[Cohort, dict[str,
     """Every nodule, each one's number of readers, and how many it needs by default."""
     if not (found := _find_table(path, task)):
         return *read_archive(path, task, labelled), _PUBLIC_MIN_READERS
-    table = with_subfolders(read_table(found, ("image", task.target.name) if labelled else ("image",), task.columns))
+    table = with_subfolders(read_table(found, ("image",), task.columns), task)
     if not all(re.fullmatch(rf"{REGISTER}-\d{{4}}", patient, re.I) for patient in table.column("patient_id")):
         return *read_nodule_table(table, task, labelled), 1
     notes = (f"{OFF_SCALE}: 1.",) if labelled and _drop_known_slip(table) else ()

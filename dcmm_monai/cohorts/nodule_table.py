@@ -1,14 +1,15 @@
 """A table of nodules, with one row for each reader's marking and ratings."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from dcmm_monai.cohorts.cohort import Case, Cohort
-from dcmm_monai.cohorts.labels import NO_PATIENTS, read_mask, read_patient, read_split, read_votes, with_classes
+from dcmm_monai.cohorts.findings import with_targets
+from dcmm_monai.cohorts.labels import NO_PATIENTS, agreed_votes, read_identifier, read_mask, read_split, read_votes
 from dcmm_monai.cohorts.reader import FaultyTable
-from dcmm_monai.cohorts.subgroups import read_cells, read_subgroups, subgroup_columns
+from dcmm_monai.cohorts.subgroups import joint_cells, joint_subgroups, read_cells, read_subgroups, subgroup_columns
 from dcmm_monai.errors import Problems, UserError
 from dcmm_monai.images.regions import Region, Sphere
 from dcmm_monai.tables import Row, Table, spelling
@@ -30,8 +31,9 @@ def read_nodule_table(table: Table, task: Task, labelled: bool) -> tuple[Cohort,
         raise UserError(f"{table.path}: needs a column mask, or the columns {', '.join(_SPHERE[:3])}")
     if labelled and not table.has("patient_id") and not task.one_image_per_patient:
         raise UserError(f"{table.path}: has no column patient_id. {NO_PATIENTS}")
-    task, problems = with_classes(task, table) if labelled else task, Problems()
-    further = subgroup_columns(table, task, NODULE_COLUMNS)
+    table, task, notes = with_targets(table, task) if labelled else (table, task, ())
+    table.require(label.name for label in task.covariates)
+    problems, further = Problems(), subgroup_columns(table, task, NODULE_COLUMNS)
     nodules: dict[tuple[str, str], list[tuple[Row, Case]]] = defaultdict(list)
     for row in table.rows:
         if case := _read_row(row, labelled, further, problems):
@@ -43,7 +45,11 @@ def read_nodule_table(table: Table, task: Task, labelled: bool) -> tuple[Cohort,
     owners: dict[object, Case] = {}
     for found in nodules.values():
         rows = [row for row, _ in found]
-        case = replace(_merged(found, problems), votes=read_votes(rows, task, problems) if labelled else {})
+        if labelled:
+            votes = read_votes(rows, task, problems)
+        else:
+            votes = agreed_votes("the nodule", rows, task.covariates, task, problems)
+        case = replace(_merged(found, problems), votes=votes)
         if numbered_per_patient:
             case = replace(case, case_id="_".join(filter(None, (case.patient_id, case.case_id))))
         if case.case_id in readers:
@@ -54,7 +60,7 @@ def read_nodule_table(table: Table, task: Task, labelled: bool) -> tuple[Cohort,
         readers[case.case_id] = len(rows)
     FaultyTable.raise_if_any(problems, cases)
     note = f"Nodule ids repeat across patients, so all {len(cases)} cases are named patient_nodule."
-    return Cohort(task, tuple(cases), notes=(note,) if numbered_per_patient else ()), readers
+    return Cohort(task, tuple(cases), notes=notes + (note,) * numbered_per_patient), readers
 
 
 def _read_row(row: Row, labelled: bool, further: Sequence[str], problems: Problems) -> Case | None:
@@ -84,7 +90,7 @@ def _read_name(row: Row) -> str:
 
 
 def _read_owner(row: Row) -> str:
-    return read_patient(row) if row.table.has("patient_id") else row["image"]
+    return read_identifier(row, "patient_id") if row.table.has("patient_id") else row["image"]
 
 
 def _image_name(row: Row) -> str:
@@ -122,12 +128,6 @@ def _merged(found: Sequence[tuple[Row, Case]], problems: Problems) -> Case:
         if (earlier := seen.setdefault(reader or case.regions, row)) is not row:
             same = f"reader {row['reader']}" if reader else "the same marking, and no reader,"
             problems.add(row.where, f"{name} has {same} in row {earlier.line} too")
-    subgroups, cells = _agreed(case.subgroups for _, case in found), _agreed(case.cells for _, case in found)
+    subgroups, cells = joint_subgroups(c.subgroups for _, c in found), joint_cells(c.cells for _, c in found)
     regions = tuple(dict.fromkeys(region for _, case in found for region in case.regions))
     return replace(first, regions=regions, split=split, subgroups=subgroups, cells=cells)
-
-
-def _agreed(readings: Iterable[Mapping[str, str]]) -> dict[str, str]:
-    given = [item for reading in readings for item in reading.items()]
-    values = Counter(key for key, _ in {(key, spelling(value)) for key, value in given})
-    return {key: value for key, value in given if values[key] == 1}

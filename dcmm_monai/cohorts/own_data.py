@@ -6,14 +6,8 @@ from pathlib import Path
 
 from dcmm_monai.cohorts.class_folders import read_class_folders
 from dcmm_monai.cohorts.cohort import Case, Cohort
-from dcmm_monai.cohorts.image_table import (
-    image_tables,
-    labelled_cohort,
-    named_path,
-    one_of,
-    read_image_table,
-    unlabelled_cases,
-)
+from dcmm_monai.cohorts.image_rows import labelled_cohort, unlabelled_cohort
+from dcmm_monai.cohorts.image_table import image_tables, named_path, one_of, read_image_table
 from dcmm_monai.cohorts.labels import NO_PATIENTS
 from dcmm_monai.cohorts.published import passed_over
 from dcmm_monai.cohorts.reader import FaultyTable, Reader
@@ -21,10 +15,11 @@ from dcmm_monai.cohorts.splits import check_patients
 from dcmm_monai.cohorts.subgroups import read_cells
 from dcmm_monai.errors import Problems, UserError
 from dcmm_monai.files import data_files
-from dcmm_monai.tables import Table, is_table
+from dcmm_monai.tables import Table, is_table, spelling
 from dcmm_monai.task import Task
 
 _OWN_LAYOUT = "a folder of images for each class, or a table (CSV, TSV, XLSX) with the columns image, label, patient_id"
+_EACH_ALONE = "No table says which pictures belong together, so each is scored as a case of its own."
 
 
 class ImageReader(Reader):
@@ -61,31 +56,36 @@ class ImageReader(Reader):
         else:
             raise self._unexpected(path, "is neither a folder nor a table")
         cohort = self.read_published(files, task) or self._read_own(path, files, task)
-        unlabelled = [case.case_id for case in cohort.cases if task.target.name not in case.votes]
-        if len(unlabelled) == len(cohort.cases):
-            raise UserError(f"{path}: no {task.case_noun} has a label for {task.target.name}")
-        cohort = cohort.without(unlabelled, f"no label for {task.target.name}")
+        names = " or ".join(label.name for label in task.targets)
+        if len(cohort.unrated) == len(cohort.cases):
+            raise UserError(f"{path}: no {task.case_noun} has a label for {names}")
+        cohort = cohort.without(cohort.unrated, f"no label for {names}")
         return replace(cohort, cases=tuple(sorted(cohort.cases, key=lambda case: case.case_id)))
 
     def read_unlabelled(self, path: Path, task: Task) -> Cohort:
         path = self._existing(path)
         files = list(data_files(path)) if path.is_dir() else [path]
         tables, _ = image_tables(files, task)
-        notes: tuple[str, ...] = ()
         if path.is_dir():
-            cases, notes = self._in_folder(path, files, tables)
+            cohort = self._in_folder(path, files, tables, task)
         elif tables or (is_table(path) and not self.is_image(path)):
-            cases = unlabelled_cases(tables[0] if tables else read_image_table(path, task))
+            cohort = unlabelled_cohort(tables[0] if tables else read_image_table(path, task), task)
         else:
-            cases = [Case(path.name, "", path, origin=str(path))]
-        if not cases:
-            raise UserError(" ".join([f"{path}: holds no images{'.' * bool(notes)}", *notes]))
-        return Cohort(task, tuple(map(_with_dicom_patient, cases)), notes=notes)
+            cohort = Cohort(task, (Case(path.name, "", path, origin=str(path)),))
+        if not cohort.cases and not cohort.exclusions:
+            raise UserError(" ".join([f"{path}: holds no images{'.' * bool(cohort.notes)}", *cohort.notes]))
+        problems = Problems()
+        cases = tuple(_with_dicom_patient(case, problems) for case in cohort.cases)
+        problems.raise_if_any()
+        return replace(cohort, cases=cases)
 
-    def _in_folder(
-        self, folder: Path, files: Sequence[Path], tables: Sequence[Table]
-    ) -> tuple[list[Case], tuple[str, ...]]:
-        """Every image as a case, with what the folder's tables say of it, and notes on the other files."""
+    def _in_folder(self, folder: Path, files: Sequence[Path], tables: Sequence[Table], task: Task) -> Cohort:
+        """Every image as a case, with what the folder's tables say of it. A task that needs a table goes by that."""
+        if (task.case_column or task.covariates) and (table := one_of(tables, folder)):
+            cohort = unlabelled_cohort(table, task)
+            named = {named_path(row, name) for row in table.rows for name in (*task.image_columns, "mask")}
+            unlisted = filter(self.is_image, (file for file in files if file not in named and file != table.path))
+            return replace(cohort, notes=passed_over(unlisted, folder, f"not in {table.path.name}"))
         rows = {named_path(row, "image"): row for table in tables for row in table.rows}
         masks = {named_path(row, "mask") for table in tables for row in table.rows if row.value("mask")}
         cases, others = [], []
@@ -95,12 +95,15 @@ class ImageReader(Reader):
                 continue
             case, row = Case(file.relative_to(folder).as_posix(), "", file, origin=str(file)), rows.get(file)
             cases.append(replace(case, patient_id=row.value("patient_id"), cells=read_cells(row)) if row else case)
-        return cases, passed_over(others, folder) + passed_over(filter(masks.__contains__, files), folder, "masks")
+        notes = passed_over(others, folder) + passed_over(filter(masks.__contains__, files), folder, "masks")
+        return Cohort(task, tuple(cases), notes=notes + (_EACH_ALONE,) * bool(task.case_column))
 
     def _read_own(self, path: Path, files: Sequence[Path], task: Task) -> Cohort:
         tables, unused = image_tables(files, task) if path.is_dir() else ([read_image_table(path, task)], [])
         cohort: Cohort | None
-        if table := one_of([table for table in tables if table.has(task.target.name)] or tables, path):
+        if table := one_of(
+            [own for own in tables if own.has(task.findings_column or task.target.name)] or tables, path
+        ):
             cohort = self.read_rows(table, task)
         elif not (images := list(filter(self.is_image, files))):
             raise self._unexpected(path, "holds no images", unused)
@@ -113,10 +116,10 @@ class ImageReader(Reader):
                 raise self._unexpected(path, "has images, but no table or class folders", unused)
             notes = passed_over(sorted(set(files) - set(images)), path)
             cohort = replace(cohort, notes=(*notes, *(f"Not used: {cause}." for cause in unused)))
-        cases = list(map(_with_dicom_patient, cohort.cases))
+        problems = Problems()
+        cases = [_with_dicom_patient(case, problems) for case in cohort.cases]
         if task.one_image_per_patient:
             cases = [replace(case, patient_id=case.patient_id or case.case_id) for case in cases]
-        problems = Problems()
         with problems.at(""):
             check_patients(cases)
         FaultyTable.raise_if_any(problems, cases)
@@ -148,9 +151,12 @@ class OwnDataReader(ImageReader):
         write_own_data(folder, task)
 
 
-def _with_dicom_patient(case: Case) -> Case:
-    if case.patient_id or not isinstance(case.image, Path):
+def _with_dicom_patient(case: Case, problems: Problems) -> Case:
+    if case.patient_id:
         return case
     from dcmm_monai.images.picture import dicom_patient_id
 
-    return replace(case, patient_id=dicom_patient_id(case.image) or "")
+    patients = [patient for file in case.files if (patient := dicom_patient_id(file))]
+    if len(set(map(spelling, patients))) > 1:
+        problems.add(case.origin, f"the pictures of {case.case_id} are of different patients, by their DICOM headers")
+    return replace(case, patient_id=patients[0]) if patients else case

@@ -20,7 +20,7 @@ class FaultyTable(UserError):
         if problems.messages:
             error = cls(str(problems))
             error.problems = problems
-            error.cases = [case for case in cases if isinstance(case.image, tuple) or case.image.exists()]
+            error.cases = [case for case in cases if all(map(Path.exists, case.files))]
             raise error
 
 

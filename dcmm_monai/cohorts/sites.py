@@ -1,6 +1,7 @@
 """Holding out whole sites, as the test of how a model fares at another hospital."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 
 from dcmm_monai.cohorts.cohort import Case, Cohort
@@ -40,6 +41,10 @@ def with_sites_held_out(cohort: Cohort, column: str, fold: int, folds: int) -> C
     cases = tuple(replace(case, split="test" if _site(case, column) in held else "train") for case in cohort.cases)
     note = f"Whole sites are held out by {column}. The test cases are those of {', '.join(groups[fold])}."
     return replace(cohort, cases=cases, notes=(*cohort.notes, note))
+
+
+def sites_of(cases: Iterable[Case], column: str) -> list[str]:
+    return sorted({_site(case, column) for case in cases})
 
 
 def _site(case: Case, column: str) -> str:

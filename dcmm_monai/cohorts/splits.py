@@ -5,22 +5,29 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from dcmm_monai.cohorts.cohort import Case, Cohort
+from dcmm_monai.cohorts.cohort import SPLITS, Case, Cohort
 from dcmm_monai.cohorts.labels import NO_PATIENTS
+from dcmm_monai.cohorts.learnable import absent_classes, check_learnable, class_of
 from dcmm_monai.cohorts.linking import families, patient_key
 from dcmm_monai.cohorts.sites import site_folds, with_sites_held_out
 from dcmm_monai.errors import Problems, UserError
 from dcmm_monai.tables import spelling
+from dcmm_monai.task import Label
 
-SPLITS = ("train", "val", "test")
 VALIDATION_SHARE = 0.1
 
 
 @dataclass
 class _Family:
-    """Cases that go to one side together. `stratum` is the rarest class among them."""
+    """Cases that go to one side together.
+
+    Attributes:
+        classes: each label and value that they have, of the targets and of the covariates with classes.
+        stratum: a number for the rarest class of a target among them.
+    """
 
     cases: list[Case]
+    classes: set[tuple[str, int]]
     stratum: int
     seen: bool
     split: str
@@ -61,7 +68,8 @@ def split_cohort(
     for family in found:
         family.split = family.split or "train"
     if not any(family.split == "val" for family in found):
-        _draw_validation([family for family in found if family.split == "train"], seed)
+        targets = [label.name for label in cohort.task.targets]
+        _draw_validation([family for family in found if family.split == "train"], seed, targets)
     if count := sum(len(family.cases) for family in found if family.seen and family.split == "val"):
         notes.append(f"The parent run was trained on the patients of {count} validation cases, which flatters them.")
     sides = {case.case_id: family.split for family in found for case in family.cases}
@@ -69,8 +77,8 @@ def split_cohort(
     if not cohort.part("train"):
         raise UserError("no training cases are left: the data puts every patient in val or test")
     check_split(cohort)
-    _check_learnable(cohort)
-    return replace(cohort, notes=(*cohort.notes, *notes, *_absent_classes(cohort)))
+    check_learnable(cohort)
+    return replace(cohort, notes=(*cohort.notes, *notes, *absent_classes(cohort)))
 
 
 def count_folds(cohort: Cohort, folds: int, site_column: str | None = None) -> int:
@@ -141,12 +149,18 @@ def _without_leaks(cohort: Cohort, seen: set[str]) -> Cohort:
 
 
 def _families(cohort: Cohort, seen: set[str]) -> list[_Family]:
-    classes = {case.case_id: case_class(case, cohort) for case in cohort.cases}
-    counts = Counter(classes.values())
+    targets, nominal = cohort.task.targets, [label for label in cohort.task.covariates if label.classes]
+
+    def classes(cases: Sequence[Case], labels: Sequence[Label]) -> list[tuple[str, int]]:
+        return [(x.name, index) for case in cases for x in labels if (index := class_of(case, x)) >= 0]
+
+    counts = Counter(classes(cohort.cases, targets))
+    ranks = {name: rank for rank, name in enumerate(sorted(counts, key=lambda name: (counts[name], name)))}
     return [
         _Family(
             cases,
-            stratum=min((classes[case.case_id] for case in cases), key=lambda index: (counts[index], index)),
+            classes=set(classes(cases, [*targets, *nominal])),
+            stratum=min(map(ranks.__getitem__, classes(cases, targets)), default=-1),
             seen=_any_seen(cases, seen),
             split=max(case.split for case in cases),
         )
@@ -155,9 +169,8 @@ def _families(cohort: Cohort, seen: set[str]) -> list[_Family]:
 
 
 def case_class(case: Case, cohort: Cohort) -> int:
-    """The position of the target's consensus among its values, or -1 for an unlabelled case."""
-    consensus = case.consensus(cohort.task.target)
-    return -1 if consensus is None else cohort.task.target.index(consensus)
+    """Of the first target."""
+    return class_of(case, cohort.task.target)
 
 
 def _draw_test(found: Sequence[_Family], fold: int, folds: int, seed: int) -> list[str]:
@@ -178,7 +191,7 @@ def _draw_test(found: Sequence[_Family], fold: int, folds: int, seed: int) -> li
     return notes
 
 
-def _draw_validation(training: Sequence[_Family], seed: int) -> None:
+def _draw_validation(training: Sequence[_Family], seed: int, targets: Collection[str]) -> None:
     if len(training) < 2:
         raise UserError(f"training and validation need at least 2 patients, and the split leaves {len(training)}")
     sizes = Counter(family.stratum for family in training)
@@ -186,11 +199,24 @@ def _draw_validation(training: Sequence[_Family], seed: int) -> None:
     pool = [family for family in spare if not family.seen] or spare
     parts = min(len(pool), max(2, round(len(pool) / (VALIDATION_SHARE * len(training)))))
     drawn = _fold(pool, 0, parts, seed) if parts > 1 else list(pool)
-    # A threshold and a checkpoint can only be chosen on classes that are there.
-    absent = {stratum for stratum, size in sizes.items() if size > 2} - {family.stratum for family in drawn}
-    drawn += {family.stratum: family for family in pool if family.stratum in absent}.values()
-    for family in drawn:
+    total = Counter(name for family in training for name in family.classes)
+    left = total.copy()
+
+    def validate(family: _Family) -> None:
         family.split = "val"
+        left.subtract(family.classes)
+
+    def spared(family: _Family) -> bool:
+        return family.split == "train" and all(left[name] > 1 for name in family.classes)
+
+    for family in filter(spared, drawn):
+        validate(family)
+    # A threshold and a checkpoint can only be chosen on classes that are there.
+    for name in sorted(name for name, count in total.items() if count > 2 and name[0] in targets):
+        if left[name] == total[name] and (able := [f for f in pool if name in f.classes and spared(f)]):
+            validate(able[-1])
+    if all(family.split == "train" for family in training):
+        validate(next(filter(spared, pool), drawn[0]))
 
 
 def _fold(pool: Sequence[_Family], fold: int, folds: int, seed: int) -> list[_Family]:
@@ -202,34 +228,3 @@ def _fold(pool: Sequence[_Family], fold: int, folds: int, seed: int) -> list[_Fa
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Small classes get a note of our own.
         parts = list(StratifiedKFold(folds, shuffle=True, random_state=seed).split(strata, strata))
     return [pool[index] for index in parts[fold][1]]
-
-
-def _check_learnable(cohort: Cohort) -> None:
-    """Training needs cases with the finding, and cases that differ from them."""
-    target, noun = cohort.task.target, cohort.task.case_noun
-
-    def answer(case: Case) -> str:
-        if (consensus := case.consensus(target)) is None:
-            return ""
-        if target.cutoff is None:
-            return f"{consensus:g}" if target.ordinal else target.classes[int(consensus)]
-        return "" if consensus == target.cutoff else target.finding if consensus > target.cutoff else "a lower rating"
-
-    taught = set(map(answer, cohort.part("train"))) - {""}
-    if target.finding and target.finding not in taught:
-        elsewhere = sum(answer(case) == target.finding for case in cohort.cases)
-        where = f"Validation and test have {elsewhere:,}" if elsewhere else "The data has none"
-        raise UserError(f"no training {noun} has the finding {target.finding}, so it cannot be learned. {where}.")
-    if len(taught) < 2:
-        only = f"every training {noun} has {target.name} {min(taught)}" if taught else f"no training {noun} has a label"
-        raise UserError(f"{only}, and a model needs two classes or ratings to learn from")
-
-
-def _absent_classes(cohort: Cohort) -> list[str]:
-    target = cohort.task.target
-    present = {split: {case_class(case, cohort) for case in cohort.part(split)} - {-1} for split in SPLITS}
-    notes = []
-    for index in sorted(set().union(*present.values())):
-        if absent := [split for split in SPLITS if index not in present[split]]:
-            notes.append(f"Too few patients have {target.name} {target.values[index]}: none in {' or '.join(absent)}.")
-    return notes

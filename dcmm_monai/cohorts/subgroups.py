@@ -3,8 +3,9 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
+from dcmm_monai.cohorts.cohort import MIXED
 from dcmm_monai.cohorts.labels import whole
 from dcmm_monai.tables import Row, Table, as_quantity, header_key, is_missing, spelling
 from dcmm_monai.task import Task
@@ -30,10 +31,12 @@ def identifying_header(header: str) -> bool:
 def subgroup_columns(table: Table, task: Task, used: Iterable[str] = ()) -> list[str]:
     """The further columns by which results can be broken down, and that identify nobody."""
     ours = ("image", "mask", "segment", "case_id", "patient_id", "split", *(label.name for label in task.labels), *used)
-    taken = {"", *map(table.key, ours)}
+    taken = {"", *map(table.key, (*ours, *task.image_columns, task.case_column, task.findings_column))}
+    clinical = {table.key(label.name) for label in task.covariates}
     named = Counter(map(header_key, table.headers))
     further = [header for header in table.headers if header_key(header) not in taken and named[header_key(header)] == 1]
-    return [header for header in further if not identifying_header(header) and _groups(table, header)]
+    harmless = (header for header in further if not identifying_header(header))
+    return [header for header in harmless if header_key(header) in clinical or _groups(table, header)]
 
 
 def _groups(table: Table, header: str) -> bool:
@@ -56,6 +59,21 @@ def read_subgroups(row: Row, headers: Iterable[str]) -> dict[str, str]:
         for header in headers
         if row.value(header)
     }
+
+
+def joint_subgroups(parts: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    """Those of a case with several rows. A value that any row records is never lost."""
+    joint: dict[str, str] = {}
+    for name, value in (item for part in parts for item in part.items()):
+        joint[name] = value if joint.get(name, value) == value else MIXED
+    return joint
+
+
+def joint_cells(readings: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    """The cells on which a case's rows agree."""
+    given = [item for reading in readings for item in reading.items()]
+    values = Counter(key for key, _ in {(key, spelling(value)) for key, value in given})
+    return {key: value for key, value in given if values[key] == 1}
 
 
 def read_cells(row: Row) -> dict[str, str]:

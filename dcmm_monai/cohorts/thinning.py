@@ -35,11 +35,11 @@ class Thinning:
         spare = (case.case_id for case in cohort.part("train") if patient_key(case) not in kept)
         cohort = cohort.without(spare, "left out to train on fewer patients")
         rated = self._drawn(cohort.part("train") + cohort.part("val"), self.attributes, lambda case: case.split)
-        target = cohort.task.target.name
+        attributes = {label.name for label in cohort.task.attributes}
         cases = (
             case
             if case.split == "test" or patient_key(case) in rated
-            else replace(case, votes={target: case.votes[target]})
+            else replace(case, votes={name: own for name, own in case.votes.items() if name not in attributes})
             for case in cohort.cases
         )
         return replace(cohort, cases=tuple(cases))

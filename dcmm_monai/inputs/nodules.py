@@ -42,6 +42,8 @@ class NoduleInput(Input):
         return any(isinstance(step, LoadNoduled | CropNoduled) for step in steps)
 
     def prepare(self, case: Case, preprocessing: Preprocessing) -> Samples:
+        if any(isinstance(mark, Sphere) and mark.diameter is None for mark in case.regions):
+            raise UserError("a centre alone can be scored, but not trained on: give a diameter_mm or a mask too")
         return stacked(preprocessing(case.inputs() | {"teaching": True}))
 
     def examine(self, case: Case, preprocessing: Preprocessing, look: Look | None) -> Samples:
@@ -108,6 +110,7 @@ class _Search:
             reach = marking.diameter / 2 + 2
             if number and abs(np.log((size + 8) / (earlier + 8))) < _SETTLED:
                 break
+        assert outline is not None
         gap = np.linalg.norm(self.volume.to_patient(outline.voxels) - mark.centre, axis=1).min()
         return outline if gap <= _REACH_MM + 0.1 * size else None
 

@@ -78,7 +78,8 @@ class SeveralPictures(PictureInput):
         facts |= {"flags": flags, "colour": any(item["facts"].get("colour") for item in items)}
         each = {"fingerprints": "fingerprint", "modalities": "modality"}
         facts |= {name: [item["facts"].get(key) for item in items] for name, key in each.items()}
-        return replace(samples, facts=facts)
+        thumbnails = None if samples.thumbnail is None else np.stack([item["thumbnail"] for item in items])
+        return replace(samples, facts=facts, thumbnail=thumbnails)
 
     def check(self, case: Case, info: SampleInfo, task: Task) -> None:
         for picture, modality in zip(_files(case), info.facts["modalities"], strict=True):

@@ -1,7 +1,7 @@
 """A user's table and its rows."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -38,6 +38,11 @@ class Table:
     def has(self, name: str) -> bool:
         return self.position(name) is not None
 
+    def require(self, names: Iterable[str]) -> None:
+        if absent := [repr(self.aliases.get(name, name)) for name in names if not self.has(name)]:
+            has = ", ".join(filter(None, self.headers))
+            raise UserError(f"{self.path}: has no column {' or '.join(absent)}; it has {has}")
+
     def header(self, typed: str) -> str:
         """The header that the user means by `typed`, as the file spells it."""
         if found := [header for header in self.headers if header and header_key(header) == header_key(typed)]:
@@ -52,9 +57,20 @@ class Table:
         table = Table(self.path, self.headers, self.aliases)
         at = {self.position(name): code for name, code in codes.items()}
         for row in self.rows:
-            cells = (at[index](cell) if index in at else cell for index, cell in enumerate(row.cells))
+            cells = (at[index](cell) if index in at else cell for index, cell in enumerate(self._padded(row)))
             table.rows.append(Row(table, row.line, tuple(cells)))
         return table
+
+    def extended(self, columns: Mapping[str, Sequence[str]]) -> "Table":
+        """A copy with further columns, which their names find in place of any that it has."""
+        added = {name: f"[{name}]" for name in columns}
+        table = Table(self.path, (*self.headers, *added.values()), {**self.aliases, **added})
+        for row, *cells in zip(self.rows, *columns.values(), strict=True):
+            table.rows.append(Row(table, row.line, (*self._padded(row), *cells)))
+        return table
+
+    def _padded(self, row: "Row") -> tuple[str, ...]:
+        return (*row.cells, *[""] * len(self.headers))[: len(self.headers)]
 
 
 @dataclass(frozen=True, slots=True)

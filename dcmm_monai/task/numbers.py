@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dcmm_monai.errors import UserError
-from dcmm_monai.tables import as_number, spelling
+from dcmm_monai.tables import as_number, as_quantity, spelling
 from dcmm_monai.task.calibration import Calibration, enough, fit_softmax
 from dcmm_monai.task.label import Answer, Contrast, Label, Votes
 
@@ -62,6 +62,7 @@ class Scale(Regressed):
     """Whole ratings in order. A vote is a rating."""
 
     key = "scale"
+    answer_noun = "rating"
 
     def __post_init__(self) -> None:
         if self.classes or self.ends[0] >= self.ends[1]:
@@ -85,6 +86,17 @@ class Scale(Regressed):
     @property
     def main_metrics(self) -> tuple[str, ...]:
         return ("auc", "sensitivity", "specificity", "mae") if self.finding else ("mae", "within_1", "kappa")
+
+    @property
+    def agreement_metrics(self) -> tuple[str, ...]:
+        return ("mae", "kappa", "within_1")
+
+    @property
+    def error_unit(self) -> str:
+        return "points"
+
+    def describe(self, vote: float) -> str:
+        return f"{vote:.1f}"
 
     def parse(self, text: str) -> float:
         index, (low, high) = self._named(text), self.ends
@@ -138,6 +150,9 @@ class Number(Regressed):
     unit: str = field(default="", kw_only=True)
 
     key = "number"
+    answer_noun = "estimate"
+    continuous = True
+    tolerance = 0
 
     def __post_init__(self) -> None:
         if self.classes or self.scale or self.finding or not self.number[0] < self.number[1]:
@@ -158,8 +173,19 @@ class Number(Regressed):
     def main_metrics(self) -> tuple[str, ...]:
         return ("mae", "bias", "coverage")
 
+    @property
+    def agreement_metrics(self) -> tuple[str, ...]:
+        return self.main_metrics
+
+    @property
+    def error_unit(self) -> str:
+        return self.unit
+
+    def describe(self, vote: float) -> str:
+        return Answer(self, 0, vote).word
+
     def parse(self, text: str) -> float:
-        if not math.isfinite(number := as_number(spelling(text))):
+        if not math.isfinite(number := as_quantity(spelling(text).removesuffix(spelling(self.unit)))):
             raise UserError(f"{self.name} is {text!r}, which is not a number")
         return number
 

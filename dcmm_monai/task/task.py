@@ -1,5 +1,6 @@
 """A bundle's `configs/task.json`."""
 
+import re
 from dataclasses import asdict, dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
@@ -47,8 +48,9 @@ class Task:
         checklist: the name of the score to which the attributes' points add up.
         columns: the user's own header for a column that we would otherwise look up by its name.
         one_image_per_patient: the user's statement that stands in for missing patient identifiers.
-        case_column: the column whose rows are several pictures of one case.
+        case_column: the column whose rows are several pictures of one case; "image" if a case is one row's pictures.
         findings_column: the column whose cells list the targets that are present, such as "effusion|pneumonia".
+        empty_cells: "no-finding" if an empty cell of a target with two classes says so. Otherwise it is unrated.
     """
 
     targets: tuple[Label, ...]
@@ -64,6 +66,7 @@ class Task:
     covariates: tuple[Label, ...] = ()
     case_column: str = ""
     findings_column: str = ""
+    empty_cells: str = ""
 
     def __post_init__(self) -> None:
         names = [label.name for label in (*self.labels, *self.covariates)]
@@ -81,6 +84,11 @@ class Task:
     def labels(self) -> tuple[Label, ...]:
         """The targets, then the attributes: the order of every network's outputs."""
         return (*self.targets, *self.attributes)
+
+    @property
+    def image_columns(self) -> tuple[str, ...]:
+        """Our names for them. A row's further pictures are `image_2`, `image_3`... of `columns`."""
+        return ("image", *(name for name in self.columns if re.fullmatch(r"image_\d+", name) and self.case_column))
 
     @property
     def outputs(self) -> dict[str, slice]:
@@ -113,7 +121,7 @@ class Task:
     def with_classes_as_scales(self) -> "Task":
         """Numbered classes of attributes as scales, as the HierViT paper has them."""
         attributes = (
-            Scale(**vars(label) | {"classes": (), "scale": (min(label.numbered), max(label.numbered))})
+            label_of(**vars(label) | dict[str, Any](classes=(), scale=(min(label.numbered), max(label.numbered))))
             if label.classes and label.numbered
             else label
             for label in self.attributes

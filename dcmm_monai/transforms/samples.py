@@ -27,7 +27,7 @@ class SampleInfo:
             A nodule's sample of no region only teaches where nodules are.
         to_source: (S, 2, 3), from a sample's (row, column, 1) to those of its source picture or slice.
         source_shapes: (S, 2), the rows and columns of that picture or slice.
-        thumbnail: the source picture at 32 × 32, for finding copies.
+        thumbnail: the source picture at 32 × 32, for finding copies; of several pictures, (S, 32, 32).
     """
 
     weights: np.ndarray

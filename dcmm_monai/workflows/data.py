@@ -87,7 +87,7 @@ def shortcuts_among(task: Task, items: list[Any]) -> dict[str, Any]:
         )
         for case, info in items
     ]
-    thumbnails = [info.thumbnail for _, info in items if info.thumbnail is not None]
+    thumbnails = [own.reshape(-1, *own.shape[-2:])[0] for _, info in items if (own := info.thumbnail) is not None]
     table = pd.DataFrame(rows).astype({"truth": float})
     return find_shortcuts(task.target, table, thumbnails if len(thumbnails) == len(items) else None)
 
@@ -145,7 +145,7 @@ def readable_data(
 
 def split_data(data: TrainingData, split: Split, thinning: Any) -> TrainingData:
     cohort, facts = data.cohort, data.facts
-    fingerprints = {case_id: fact["fingerprint"] for case_id, fact in facts.items()}
+    fingerprints = {case_id: fact.get("fingerprints") or [fact["fingerprint"]] for case_id, fact in facts.items()}
     thumbnails = {case_id: each.thumbnail for case_id, each in data.cache.infos.items() if each.thumbnail is not None}
     seen, namesakes = data.ancestry.seen(cohort.cases, facts, cohort.register, split.other_numbering)
     shared = f"{len(namesakes):,} patients have the identifier of one of the parent run's, and are no test cases."

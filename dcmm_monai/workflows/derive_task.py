@@ -2,46 +2,24 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from dcmm_monai.cohorts.labels import MAX_CLASSES, answered, complete
+import numpy as np
+
+from dcmm_monai.cohorts.findings import ABSENT, NO_FINDING, PRESENT, UNRATED, findings_in
+from dcmm_monai.cohorts.labels import MAX_CLASSES, answered, complete, listed_in, whole
 from dcmm_monai.errors import Problems, UserError
-from dcmm_monai.tables import Table, as_number, header_key, spelling
-from dcmm_monai.task import Classes, IntendedUse, Label, Scale, Task
+from dcmm_monai.tables import Table, as_number, as_quantity, header_key, spelling
+from dcmm_monai.task import Classes, Label, Number, Scale, Task
+from dcmm_monai.workflows.statements import NO, Statements, with_findings, with_orders
 
 _TAKEN = {"image", "mask", "map", "caseid", "noduleid", "patientid", "reader", "split", "checklist", "group", ""}
-_NO_FINDING = {"0", "no", "false", "negative", "absent", "normal", "benign", "healthy", "control", "cn"}
-
-
-@dataclass(frozen=True)
-class Statements:
-    """The options of `dcmm-monai new` that describe the data."""
-
-    label: str | None = None
-    attributes: list[str] = field(default_factory=list)
-    image_column: str | None = None
-    patient_column: str | None = None
-    one_image_per_patient: bool = False
-    scale: list[str] = field(default_factory=list)
-    classes: list[str] = field(default_factory=list)
-    finding: str | None = None
-    cutoff: float | None = None
-    reference_standard: str | None = None
-    reference_is_outcome: bool = False
-    modality: list[str] = field(default_factory=list)
-
-    def open_task(self) -> Task:
-        """All that does not depend on the data. Its target takes any classes."""
-        columns = {"image": self.image_column, "patient_id": self.patient_column}
-        return Task(
-            (Classes("label"),),
-            reference_standard=self.reference_standard or "not stated",
-            reference_is_outcome=self.reference_is_outcome,
-            intended_use=IntendedUse(modalities=tuple(code.strip().upper() for code in self.modality)),
-            columns={name: header for name, header in columns.items() if header},
-            one_image_per_patient=self.one_image_per_patient,
-        )
+_OTHER_TERMS = {"size", "other"}  # of an explanation, beside which a covariate's term stands
+_USUAL_PERCENT = (1, 99)
+# What the user says that a column holds: a scale's ends if given, a number's unit, or None for classes.
+_Kinds = dict[str, tuple[int, ...] | str | None]
 
 
 def task_of_table(table: Table, stated: Statements, known: Task | None, keep_attributes: bool) -> Task:
@@ -49,98 +27,134 @@ def task_of_table(table: Table, stated: Statements, known: Task | None, keep_att
 
     With `keep_attributes`, its attributes stay also where the table has no column for them.
     """
-    task, problems = stated.open_task(), Problems()
-    for header in task.columns.values():
-        table.header(header)
-    kinds = {table.header(text): None for text in stated.classes} | dict(_scale(table, text) for text in stated.scale)
-    if len(kinds) < len(stated.classes) + len(stated.scale):
-        raise UserError("a column is named twice in --scale and --classes")
+    task, kinds, problems = stated.open_task(), _kinds(table, stated), Problems()
+    found = {name: table.header(header) for name, header in task.columns.items()}
+    found |= {name: table.header(table.aliases[name]) for name in ("image", "patient_id") if table.has(name)}
+    if stated.mask_column and task.case_column:
+        raise UserError("a case of several pictures has no mask: leave --mask-column out")
     definitions = {
         header_key(header): label
-        for label in (known.labels if known else ())
+        for label in ((*known.labels, *known.covariates) if known else ())
         for header in (label.name, known.columns.get(label.name, label.name) if known else "")
     }
-    headers = [_target_header(table, stated, known), *map(table.header, stated.attributes)]
-    if known and not stated.attributes:
+    covariates, attributes = ([*map(table.header, given)] for given in (stated.covariates, stated.attributes))
+    numbers = [header for header, kind in kinds.items() if isinstance(kind, str) and header not in covariates]
+    targets = [*map(table.header, stated.label)]
+    targets = targets + [header for header in numbers if header not in targets] or _usual_targets(table, known)
+    if known and not attributes:
         present = {definitions.get(header_key(header)): header for header in table.headers}
-        headers += [present.get(label, label.name) for label in known.attributes if keep_attributes or label in present]
-        headers = list(dict.fromkeys(headers))
-    if len(set(headers)) < len(headers):
-        raise UserError("a column is named twice in --label and --attributes")
+        attributes = [present.get(x, x.name) for x in known.attributes if keep_attributes or x in present]
+        attributes = [header for header in attributes if header not in (*targets, *covariates)]
+    headers = [*targets, *attributes, *covariates]
+    if twice := [header for header, count in Counter([*headers, *found.values()]).items() if count > 1]:
+        raise UserError(f"the column {twice[0]!r} is named twice among the images, labels, attributes and covariates")
     if unused := kinds.keys() - {*headers}:
-        raise UserError(f"--scale or --classes names {min(unused)!r}, which is neither the label nor an attribute")
+        raise UserError(f"--scale or --classes names {min(unused)!r}, which is no label, attribute or covariate")
 
-    labels = []
-    for header in headers:
+    findings = _listed_findings(table, targets, kinds, known)
+    empty = stated.empty_cells or (NO_FINDING if _only_findings(table, targets, bool(findings)) else UNRATED)
+    labels: dict[str, Label] = {}
+    for header in headers[bool(findings) :]:
         with problems.at(str(table.path)):
             cells, label = _cells(table, header), None if header in kinds else definitions.get(header_key(header))
-            fitting = label and label.values and (header != headers[0] or _fits(label, cells))
-            labels.append(label if label and fitting else _derived(header, cells, kinds))
+            if header in targets and empty == NO_FINDING and _one_value(cells):
+                cells.append(ABSENT)
+            fitting = label and label.values and (header in attributes or _fits(label, cells))
+            labels[header] = label if label and fitting else _derived(header, cells, kinds, header in covariates)
     problems.raise_if_any()
-    found = {label.name: header for label, header in zip(labels, headers, strict=True)}
-    found |= {name: table.header(table.aliases[name]) for name in ("image", "patient_id") if table.has(name)}
-    return replace(
+    if findings:
+        findings, stated = _chosen(findings, stated.finding), replace(stated, finding=[])
+    own = findings or {header: labels[header] for header in targets}
+    found |= {label.name: header for header, label in (*own.items(), *labels.items())}
+    rated = tuple(labels[header] for header in attributes)
+    task = replace(
         task,
-        targets=(labels[0],),
-        attributes=tuple(labels[1:]),
-        checklist=known.checklist if known and tuple(labels[1:]) == known.attributes else "",
-        columns={name: header for name, header in found.items() if header_key(name) != header_key(header)},
+        targets=tuple(own.values()),
+        covariates=tuple(labels[header] for header in covariates),
+        checklist=known.checklist if known and rated == known.attributes else "",
+        columns={
+            name: own for name, own in found.items() if header_key(name) != header_key(own) or name[:6] == "image_"
+        },
+        case_column=table.header(stated.case_column) if stated.case_column else task.case_column,
+        findings_column=targets[0] if findings else "",
+        empty_cells=NO_FINDING if empty == NO_FINDING else "",
     )
+    return with_orders(with_findings(task, stated), rated, stated)
 
 
-def with_finding(target: Label, stated: Statements) -> Label:
-    """Sensitivity and the threshold refer to the finding, so of two classes it is never left to the alphabet."""
-    if target.scale:
-        if stated.finding is None and stated.cutoff is None:
-            return target
-        if stated.cutoff is None or not target.scale[0] <= stated.cutoff < target.scale[1]:
-            raise UserError(f"{target.name} is a scale: give the --cutoff on it above which a rating is the finding")
-        return replace(target, finding=stated.finding or "high", cutoff=stated.cutoff)
-    if stated.cutoff is not None:
-        raise UserError(f"--cutoff is for a scale, and {target.name} has classes")
-    if stated.finding is not None:
-        try:
-            return replace(target, finding=target.classes[int(target.parse(stated.finding))])
-        except UserError as error:
-            raise UserError(f"--finding: {error}") from None
-    if target.finding or len(target.classes) > 2:
-        return target
-    findings = [name for name in target.classes if spelling(name) not in _NO_FINDING]
-    if len(findings) != 1:
-        raise UserError(f"say with --finding which class is to be detected: {' or '.join(target.classes)}")
-    return replace(target, finding=findings[0])
+def _kinds(table: Table, stated: Statements) -> _Kinds:
+    kinds: _Kinds = {table.header(text): None for text in stated.classes}
+    for text in stated.scale:
+        match = re.fullmatch(r"(.*)=(-?\d+):(-?\d+)", text)
+        kinds[table.header(match[1] if match else text)] = (int(match[2]), int(match[3])) if match else ()
+    for text in stated.number:
+        column, _, unit = (text, "", "") if table.has(text) else text.partition("=")
+        kinds[table.header(column)] = unit.strip()
+    if len(kinds) < len(stated.classes) + len(stated.scale) + len(stated.number):
+        raise UserError("a column is named twice in --scale, --classes and --number")
+    return kinds
 
 
-def describe_task(task: Task, patients: str) -> str:
-    def line(label: Label) -> str:
-        values = f"scale {label.scale[0]} to {label.scale[1]}" if label.scale else f"classes {', '.join(label.classes)}"
-        words = f" ({label.words[0]} ... {label.words[-1]})" if label.words else ""
-        column = f", from the column {task.columns[label.name]!r}" if label.name in task.columns else ""
-        return f"{label.name}: {values}{words}{column}"
-
-    target = task.target
-    above = "" if target.cutoff is None else f", a rating above {target.cutoff:g}"
-    rows = [("Target", line(target)), *([("Finding", target.finding + above)] if target.finding else [])]
-    rows += [("Attribute", line(label)) for label in task.attributes]
-    rows += [
-        ("Patients", patients),
-        ("Reference", task.reference_standard + (", an outcome" if task.reference_is_outcome else "")),
-        ("Modality", ", ".join(task.intended_use.modalities) or "any"),
-    ]
-    return "\n".join(f"{name:<10} {text}" for name, text in rows)
-
-
-def _target_header(table: Table, stated: Statements, known: Task | None) -> str:
-    usual = ["label", *([known.columns.get(known.target.name, known.target.name)] if known else [])]
-    if header := stated.label or next(filter(table.has, usual), None):
-        return table.header(header)
+def _usual_targets(table: Table, known: Task | None) -> list[str]:
+    usual = [["label"]]
+    if known:
+        own = [known.columns.get(label.name, label.name) for label in known.targets]
+        usual.append([known.findings_column] if known.findings_column else own)
+    if headers := next((headers for headers in usual if all(map(table.has, headers))), None):
+        return [*map(table.header, headers)]
     raise UserError(f"{table.path}: name the column to predict with --label: {', '.join(filter(None, table.headers))}")
 
 
-def _cells(table: Table, header: str) -> list[str]:
+def _column(table: Table, header: str) -> list[str]:
     """By the very header, which may be one of our names for another column."""
     own = Table(table.path, table.headers, {}).position(header)
-    return answered([row.cells[own] for row in table.rows if own is not None and own < len(row.cells)])
+    return [row.cells[own] if own is not None and own < len(row.cells) else "" for row in table.rows]
+
+
+def _cells(table: Table, header: str) -> list[str]:
+    return answered(_column(table, header))
+
+
+def _one_value(cells: Sequence[str]) -> bool:
+    """Whether a column only ever ticks a finding."""
+    values = {spelling(whole(cell)) for cell in cells}
+    return len(values) == 1 and not values & NO
+
+
+def _only_findings(table: Table, targets: Sequence[str], listing: bool) -> bool:
+    """Whether an empty cell is the table's only way to say that nothing was found."""
+    if not any("" in _column(table, header) for header in targets):
+        return False
+    if listing:
+        return all(findings_in(cell, ()) for cell in set(_cells(table, targets[0])))
+    return len(targets) > 1 and all(_one_value(_cells(table, header)) for header in targets)
+
+
+def _listed_findings(table: Table, targets: Sequence[str], kinds: _Kinds, known: Task | None) -> dict[str, Label]:
+    """A target for each finding, the commonest first, if the one column to predict lists several in a cell."""
+    header, cells = targets[0], _cells(table, targets[0])
+    listing = known and header_key(known.findings_column) == header_key(header)
+    if len(targets) > 1 or header in kinds or not (listing or any(len(listed_in(x, ())) > 1 for x in set(cells))):
+        return {}
+    parts = {spelling(name) for cell in set(cells) for name in findings_in(cell, ())}
+    plain = {name for name in parts if len(listed_in(name, parts)) == 1}
+    counts, names = Counter(name for cell in cells for name in findings_in(cell, plain)), dict[str, str]()
+    for name in sorted(counts, key=lambda name: (-counts[name], name)):
+        names.setdefault(header_key(name), name)
+    return {
+        name: Classes(_name(name), classes=(ABSENT, PRESENT), title=name[0].upper() + name[1:], finding=PRESENT)
+        for name in names.values()
+    }
+
+
+def _chosen(findings: dict[str, Label], wanted: Sequence[str]) -> dict[str, Label]:
+    """Of a column that lists findings, `--finding` names those to predict."""
+    names = {header_key(name): name for name in findings}
+    if unknown := [text for text in wanted if header_key(text) not in names]:
+        raise UserError(f"--finding: {unknown[0]!r} is not one of {', '.join(findings)}")
+    if len(chosen := [names[header_key(text)] for text in wanted] or list(findings)) > MAX_CLASSES:
+        raise UserError(f"the column lists {len(chosen):,} findings: choose up to {MAX_CLASSES} with --finding")
+    return {name: findings[name] for name in chosen}
 
 
 def _fits(label: Label, cells: Sequence[str]) -> bool:
@@ -152,28 +166,41 @@ def _fits(label: Label, cells: Sequence[str]) -> bool:
     return len(votes) > 2 if label.ordinal else len(votes) == len(label.classes)
 
 
-def _scale(table: Table, text: str) -> tuple[str, tuple[int, ...]]:
-    """A `--scale` as its header, and its ends if they are given."""
-    match = re.fullmatch(r"(.*)=(-?\d+):(-?\d+)", text)
-    return (table.header(match[1]), (int(match[2]), int(match[3]))) if match else (table.header(text), ())
-
-
-def _derived(header: str, cells: Sequence[str], kinds: dict[str, tuple[int, ...] | None]) -> Label:
+def _name(header: str, taken: set[str] = _TAKEN) -> str:
     name = re.sub(r"\W+", "_", spelling(header)).strip("_")
-    name = f"{name}_label".lstrip("_") if header_key(name) in _TAKEN else name
-    label = Classes(name, title="" if header == name else header)
+    return f"{name}_label".lstrip("_") if header_key(name) in taken or re.fullmatch(r"image_\d+", name) else name
+
+
+def _derived(header: str, cells: Sequence[str], kinds: _Kinds, covariate: bool) -> Label:
+    name = _name(header, _TAKEN | _OTHER_TERMS if covariate else _TAKEN)
+    title, kind = "" if header == name else header, kinds.get(header)
     numbers = {cell: as_number(cell) for cell in cells}
     words = [cell for cell, number in numbers.items() if not math.isfinite(number)]
-    if (ends := kinds.get(header)) is not None:
-        if words or not (cells or ends):
+    numeric = header not in kinds and len({number for number in numbers.values() if math.isfinite(number)}) > 2
+    if isinstance(kind, str) or (numeric and covariate):
+        return _number(name, title, kind if isinstance(kind, str) else "", cells)
+    if kind is not None:
+        if words or not (cells or kind):
             raise UserError(f"{header!r} cannot be a scale, as it holds {repr(words[0]) if words else 'nothing'}")
-        low, high = ends or (math.floor(min(numbers.values())), math.ceil(max(numbers.values())))
+        low, high = kind or (math.floor(min(numbers.values())), math.ceil(max(numbers.values())))
         if high - low > MAX_CLASSES:
             raise UserError(f"{header!r} runs from {low} to {high}, and a scale has at most {MAX_CLASSES} steps")
-        return Scale(name, title=label.title, scale=(low, high))
-    if header not in kinds and len({number for number in numbers.values() if math.isfinite(number)}) > 2:
+        return Scale(name, title=title, scale=(low, high))
+    if numeric:
         raise UserError(
-            f"{header!r} holds numbers. Add --scale if they are ordered ratings, or --classes if they are codes, "
-            "with the column's name."
+            f"{header!r} holds numbers. Add --scale if they are ordered ratings, --classes if they are codes, or "
+            "--number if they are a quantity to predict, with the column's name."
         )
-    return complete(label, cells)
+    return complete(Classes(name, title=title), cells)
+
+
+def _number(name: str, title: str, unit: str, cells: Sequence[str]) -> Number:
+    """Its range leaves outliers out. A cell that is no number is reported later, with its row."""
+    values = np.array([as_quantity(spelling(cell).removesuffix(spelling(unit))) for cell in cells])
+    if len(set(values := values[np.isfinite(values)])) < 2:
+        raise UserError(f"{title or name!r} cannot be a number, as it does not hold two different ones")
+    low, high = (
+        float(np.percentile(values, p, method=m)) for p, m in zip(_USUAL_PERCENT, ("higher", "lower"), strict=True)
+    )
+    ends = (low, high) if low < high else (float(values.min()), float(values.max()))
+    return Number(name, title=title, number=ends, unit=unit)

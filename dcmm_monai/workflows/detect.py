@@ -10,7 +10,7 @@ from dcmm_monai.errors import Problems, UserError
 from dcmm_monai.images.dicom_picture import read_header
 from dcmm_monai.images.matrix import MATRIX_SUFFIXES
 from dcmm_monai.images.metadata import dicom_facts
-from dcmm_monai.images.picture import load_picture, picture_format, reading
+from dcmm_monai.images.picture import is_picture, load_picture, picture_format, reading
 from dcmm_monai.images.volume_files import open_volume
 from dcmm_monai.inputs import Input, MatrixInput, NoduleInput, PictureInput
 from dcmm_monai.tables import Table
@@ -22,20 +22,31 @@ def kind_of_rows(table: Table) -> type[Input]:
     """A row is a nodule if it says so, or if it marks a place in a volume."""
     if any(map(table.has, ("nodule_id", "centre_z", "center_z"))):
         return NoduleInput
-    images = (named_path(row, "image") for row in table.rows)
-    if (first := next((image for image in images if image.exists()), None)) is None:
+    if (image := _first(table, "image")) is None:
         return PictureInput
-    if first.suffix.casefold() in MATRIX_SUFFIXES:
+    if image.suffix.casefold() in MATRIX_SUFFIXES:
         return MatrixInput
-    with suppress(UserError):
-        if table.has("mask") and open_volume(first).shape[0] > 1:
-            return NoduleInput
+    # One slice of a series opens as the whole series, so a mask that is a picture says that the slice is meant.
+    if table.has("mask") and not _is_flat(_first(table, "mask") or image):
+        with suppress(UserError):
+            if open_volume(image).shape[0] > 1:
+                return NoduleInput
     return PictureInput
+
+
+def _first(table: Table, name: str) -> Path | None:
+    return next(filter(Path.exists, (named_path(row, name) for row in table.rows)), None)
+
+
+def _is_flat(file: Path) -> bool:
+    with suppress(UserError):
+        return file.is_file() and is_picture(file) and load_picture(file) is not None
+    return False
 
 
 def in_colour(cases: Sequence[Case]) -> bool:
     """Whether any of some evenly spread pictures is. Files that cannot be read are left to `check`."""
-    files, problems = _files(cases)[:: max(1, len(cases) // _LOOKED_AT)], Problems()
+    files, problems = _files(cases[:: max(1, len(cases) // _LOOKED_AT)]), Problems()
     for file in files:
         with problems.at(str(file)):
             if load_picture(file).facts["colour"]:
@@ -55,4 +66,4 @@ def modalities(cases: Sequence[Case]) -> tuple[str, ...]:
 
 
 def _files(cases: Sequence[Case]) -> list[Path]:
-    return [case.image for case in cases if isinstance(case.image, Path)]
+    return [file for case in cases for file in case.files]

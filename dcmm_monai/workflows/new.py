@@ -23,9 +23,10 @@ from dcmm_monai.runs.shipped import SHIPPED, find_bundle, shipped_names
 from dcmm_monai.tables import Table
 from dcmm_monai.task import Task
 from dcmm_monai.workflows.data import existing
-from dcmm_monai.workflows.derive_task import Statements, describe_task, task_of_table, with_finding
+from dcmm_monai.workflows.derive_task import task_of_table
 from dcmm_monai.workflows.detect import in_colour, kind_of_rows, modalities
 from dcmm_monai.workflows.starting import with_outputs
+from dcmm_monai.workflows.statements import Statements, describe_task, with_findings
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 _READERS = {NoduleInput: "LidcReader", MatrixInput: "AdniReader", PictureInput: "OwnDataReader"}
@@ -63,7 +64,7 @@ def _derive(name: str, folder: Path, data: Path, stated: Statements, parent: Pat
     start = _starting_point(name, parent)
     table = only_table(data, stated.open_task())
     kind = kind_of_rows(table) if table else PictureInput
-    if start and (own := type(start.input)) != kind:
+    if start and (own := next(own for own in _READERS if isinstance(start.input, own))) != kind:
         single_slices = (own, kind) == (NoduleInput, PictureInput) and table is not None and table.has("mask")
         if not single_slices:
             raise UserError(f"{start.root.name} is for {own.name}, and {data} holds {kind.name}")
@@ -76,13 +77,18 @@ def _derive(name: str, folder: Path, data: Path, stated: Statements, parent: Pat
         raise UserError(f"--attributes need HierViT, and the network of {bundle.root.name} has none")
 
     task = _asked_task(table, stated, bundle, named=bool(start), fine_tuning=bool(parent))
-    task, data = replace(task, case_noun="nodule") if kind is NoduleInput else task, table.path if table else data
+    if task.case_column and kind is not PictureInput:
+        raise UserError(f"only pictures can be joined into one case, and {data} holds {kind.name}")
+    if stated.order and "orders" not in bundle.config["network_def"]:
+        raise UserError(f"the network of {bundle.root.name} cannot keep to an --order")
+    noun = "nodule" if kind is NoduleInput else "case" if task.case_column else task.case_noun
+    task, data = replace(task, case_noun=noun), table.path if table else data
     cohort: Cohort = bundle.build("cohort").read(data, task)
     if not all(case.patient_id for case in cohort.cases):
         raise UserError(f"{data}: names no patients. {NO_PATIENTS}")
     found = ("CT",) if kind is NoduleInput else modalities(cohort.cases)
     use = replace(task.intended_use, modalities=task.intended_use.modalities or found)
-    task = replace(cohort.task.with_target(with_finding(cohort.task.target, stated)), intended_use=use)
+    task = replace(cohort.task if table else with_findings(cohort.task, stated), intended_use=use)
     if kind is PictureInput and not start:
         bundle = bundle.changed(_any_picture(3 if in_colour(cohort.cases) else 1))
     bundle = with_outputs(bundle, task).changed({"parent": parent and str(parent.resolve())})
@@ -91,7 +97,8 @@ def _derive(name: str, folder: Path, data: Path, stated: Statements, parent: Pat
     with new_folder(folder) as draft:
         _write(draft, bundle, task, _own_metadata(bundle, task, name, kind))
 
-    print(describe(cohort), describe_task(task, _patients(table, task)), sep="\n\n")
+    unrated = bool(cohort.exclusions) or any(x.name not in case.votes for case in cohort.cases for x in task.targets)
+    print(describe(cohort), describe_task(task, _patients(table, task), unrated), sep="\n\n")
     network = bundle.resolved("network_def")
     inputs = f"{'colour' if network['in_channels'] == 3 else 'grey'} {kind.name}" if kind is PictureInput else kind.name
     origin = f", fine-tuned from {parent}" if parent else f", with the recipe of {start.root.name}" if start else ""
@@ -123,9 +130,9 @@ def _asked_task(table: Table | None, stated: Statements, bundle: Bundle, named: 
     if table:
         alike = known.attributes and all(table.has(label.name) for label in known.attributes)
         return task_of_table(table, stated, known if named or alike else None, keep_attributes=fine_tuning)
-    if any((stated.label, stated.attributes, stated.scale, stated.classes, stated.open_task().columns)):
+    if stated.names_columns:
         raise UserError("these options name columns, and the folder holds no table that lists images")
-    return replace(stated.open_task(), attributes=known.attributes if fine_tuning else ())
+    return replace(stated.open_task(), attributes=tuple(replace(x, order=()) for x in known.attributes if fine_tuning))
 
 
 def _any_picture(channels: int) -> dict[str, Any]:
@@ -179,4 +186,4 @@ def _write(folder: Path, bundle: Bundle, task: Task, metadata: dict[str, Any]) -
 def _patients(table: Table | None, task: Task) -> str:
     if table and table.has("patient_id"):
         return f"from the column {table.header(table.aliases['patient_id'])!r}"
-    return "one for each image, as you stated" if task.one_image_per_patient else "from the DICOM headers"
+    return f"one for each {task.case_noun}, as you stated" if task.one_image_per_patient else "from the DICOM headers"

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from dcmm_monai.cohorts.cohort import Cohort
+from dcmm_monai.cohorts.cohort import Case, Cohort
 from dcmm_monai.cohorts.image_table import only_table
 from dcmm_monai.cohorts.reader import Reader
 from dcmm_monai.engines.predictor import Predictor, joint_calibration
 from dcmm_monai.engines.tables import Predictions, label_table
-from dcmm_monai.errors import UserError
+from dcmm_monai.errors import Problems, UserError
 from dcmm_monai.metrics import Baselines
 from dcmm_monai.tables import header_key, spelling
 from dcmm_monai.task import Classes, Task
@@ -32,7 +32,7 @@ def read_against_reference(reader: Reader, path: Path, task: Task, config: dict[
     asked = replace(
         task, targets=(Classes(name, title=column),), attributes=(), checklist="", columns=task.columns | {name: column}
     )
-    cohort = reader.read(table.path, asked)
+    cohort = reader.read(table.path, replace(asked, findings_column="", empty_cells=""))
     target = cohort.task.target
     finding = next((value for value in target.classes if spelling(value) == spelling(str(config["finding"]))), None)
     if len(target.classes) != 2 or finding is None:
@@ -46,11 +46,29 @@ def read_against_reference(reader: Reader, path: Path, task: Task, config: dict[
         reference_standard=column,
         reference_is_outcome=config["reference_is_outcome"] is True,
     )
+    cases = _with_one_reference(cohort.cases, judged, task)
     note = (
         f"The model was trained on, and its probabilities and threshold were set against, another reference "
         f"({task.reference_standard}). The simple baselines are fitted on these very cases, which favours them."
     )
-    return replace(cohort, task=judged, notes=(*cohort.notes, note))
+    return replace(cohort, task=judged, cases=cases, notes=(*cohort.notes, note))
+
+
+def _with_one_reference(cases: Sequence[Case], judged: Task, trained: Task) -> tuple[Case, ...]:
+    """A reference is a fact about a case, however many readers' rows repeat it. Their ratings are no subgroups."""
+    target, problems = judged.target, Problems()
+    rated = {header_key(name) for x in trained.labels for name in (x.name, trained.columns.get(x.name, x.name))}
+    settled = []
+    for case in cases:
+        votes = case.votes.get(target.name, ())
+        if judged.reference_is_outcome and len(set(votes)) > 1:
+            both = " and ".join(target.classes)
+            problems.add(case.origin, f"{case.case_id} has one outcome, and its rows give {target.title} as {both}")
+        own = {target.name: (target.consensus(votes),)} if votes else {}
+        subgroups = {name: value for name, value in case.subgroups.items() if header_key(name) not in rated}
+        settled.append(replace(case, votes={**case.votes, **own}, subgroups=subgroups))
+    problems.raise_if_any()
+    return tuple(settled)
 
 
 def against_reference(

@@ -11,9 +11,9 @@ from dcmm_monai.cohorts.cohort import Case, Cohort
 from dcmm_monai.cohorts.lookalikes import near_copies
 from dcmm_monai.images.pixels import thumbnail
 from dcmm_monai.images.regions import MaskFile
-from dcmm_monai.task import Label, Task
+from dcmm_monai.task import Classes, Task
 
-TASK = Task(Label("label", classes=("NORMAL", "PNEUMONIA")))
+TASK = Task((Classes("label", classes=("NORMAL", "PNEUMONIA")),))
 
 
 def clouds(count):
@@ -45,7 +45,7 @@ def test_copies_share_a_group_and_conflicts_are_excluded_but_not_from_a_given_te
     rows |= {"c1": (c, 0, "train"), "c2": (c, 1, "test"), "d": (d, 0, "")}
     cases = [Case(name, name, Path(name), {"label": (vote,)}, split=split) for name, (_, vote, split) in rows.items()]
     thumbnails = {name: row[0] for name, row in rows.items()}
-    fingerprints = {name: image.tobytes().hex() for name, image in thumbnails.items()}
+    fingerprints = {name: [image.tobytes().hex()] for name, image in thumbnails.items()}
     linked = link_duplicates(Cohort(TASK, tuple(cases)), fingerprints, thumbnails)
     assert {case.case_id: case.group for case in linked.cases} == {"a1": "a1", "a2": "a1", "c2": "c1", "d": ""}
     assert [exclusion.case_id for exclusion in linked.exclusions] == ["b1", "b2", "c1"]
@@ -60,7 +60,7 @@ def test_an_augmented_copy_without_its_original_is_excluded():
 
 def test_two_nodules_of_one_scan_do_not_conflict():
     cases = tuple(Case(n, "p", Path("scan"), {"label": (int(n),)}, (MaskFile(Path(n)),)) for n in "01")
-    assert link_duplicates(Cohort(TASK, cases), {"0": "scan", "1": "scan"}, {}) == Cohort(TASK, cases)
+    assert link_duplicates(Cohort(TASK, cases), {"0": ["scan"], "1": ["scan"]}, {}) == Cohort(TASK, cases)
 
 
 def test_real_radiographs_of_different_children_are_not_chained(shared_data):
@@ -68,7 +68,7 @@ def test_real_radiographs_of_different_children_are_not_chained(shared_data):
     fingerprints, thumbnails = {}, {}
     for case in cohort.cases:
         with Image.open(case.image) as picture:
-            fingerprints[case.case_id] = hashlib.sha256(picture.tobytes()).hexdigest()
+            fingerprints[case.case_id] = [hashlib.sha256(picture.tobytes()).hexdigest()]
             thumbnails[case.case_id] = thumbnail(picture)
     split = split_cohort(link_duplicates(cohort, fingerprints, thumbnails), 0, 5, 0)
     assert (len(split.cases), len(split.part("test"))) == (5856, 624)

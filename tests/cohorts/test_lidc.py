@@ -14,7 +14,7 @@ from dcmm_monai.cohorts.pylidc_database import RATINGS, group_outlines, read_sca
 from dcmm_monai.errors import UserError
 from dcmm_monai.images.outlines import fill_contours
 from dcmm_monai.images.regions import MaskFile, Sphere
-from dcmm_monai.task import Label, Task
+from dcmm_monai.task import Classes, Scale, Task
 from dcmm_monai.transforms import CropNoduled, LoadNoduled
 from tests.ct_files import write_series
 from tests.lidc_reference import real_pylidc
@@ -117,7 +117,7 @@ def test_archive_and_table_give_the_same_nodule_in_any_orientation(shared_data, 
 def test_cohort_rules_of_the_public_table(shared_data, public, scans):
     assert (len(public.cases), len({case.patient_id for case in public.cases})) == (985, 545)
     assert (public.register, len(public.exclusions)) == ("LIDC-IDRI", 5)
-    paper = replace(TASK, attributes=tuple(Label(a.name, scale=(1, len(a.values))) for a in TASK.attributes))
+    paper = replace(TASK, attributes=tuple(Scale(a.name, scale=(1, len(a.values))) for a in TASK.attributes))
     decided = LidcReader(drop_undecided=True).read(shared_data / "lidc-nodules" / "annotations.csv", paper)
     assert Counter(case.consensus(TASK.target) > 3 for case in decided.cases) == {True: 397, False: 443}
     named = {name: group for scan in scans for name, group in name_nodules(scan).items()}
@@ -161,7 +161,7 @@ def test_a_hospitals_table(table):
         "7;1;b.nii;n.nii;;;;;NA;2;test;A",
         name="nodules.csv",
     )
-    task = replace(TASK, target=Label("outcome"), columns={"outcome": "biopsy"})
+    task = replace(TASK, targets=(Classes("outcome"),), columns={"outcome": "biopsy"})
     cohort = LidcReader().read(folder, task)
     first, second = cohort.cases
     assert (cohort.task.target.classes, cohort.register) == (("benign", "Malignant"), "")

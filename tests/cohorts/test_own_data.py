@@ -8,9 +8,9 @@ from dcmm_monai.cohorts import ChestXrayReader, EyeDiseaseReader, LidcReader, Ow
 from dcmm_monai.cohorts.demos.drawing import save_dicom, save_picture
 from dcmm_monai.errors import UserError
 from dcmm_monai.images.regions import MaskFile, Sphere
-from dcmm_monai.task import Label, Task
+from dcmm_monai.task import Classes, Scale, Task
 
-TASK = Task(Label("outcome"), (Label("size", scale=(1, 5)),))
+TASK = Task((Classes("outcome"),), (Scale("size", scale=(1, 5)),))
 
 
 def lay_out(folder, names, table=None):
@@ -93,7 +93,7 @@ def test_unclear_folders_are_refused(tmp_path, names, cause):
 @pytest.mark.parametrize("reader", [ChestXrayReader(), EyeDiseaseReader()])
 def test_public_readers_take_class_folders_and_guess_no_patients(tmp_path, reader):
     lay_out(tmp_path, "test/normal/1_left.png test/pneumonia/2.png")
-    cohort = reader.read(tmp_path, Task(Label("diagnosis", classes=("NORMAL", "PNEUMONIA"))))
+    cohort = reader.read(tmp_path, Task((Classes("diagnosis", classes=("NORMAL", "PNEUMONIA")),)))
     assert [(case.patient_id, case.votes["diagnosis"]) for case in cohort.cases] == [("", (0,)), ("", (1,))]
     assert not cohort.register
 
@@ -105,7 +105,7 @@ def test_inference_takes_a_file_a_folder_or_a_table_with_missing_files(tmp_path)
 
 
 def test_the_demo_follows_the_task(tmp_path):
-    task = replace(TASK, target=Label("outcome", classes=("x", "y", "z")), columns={"outcome": "Befund"})
+    task = replace(TASK, targets=(Classes("outcome", classes=("x", "y", "z")),), columns={"outcome": "Befund"})
     OwnDataReader().write_demo(tmp_path, task)
     cases = OwnDataReader().read(tmp_path, task).cases
     assert {case.votes["outcome"] for case in cases} == {(0,), (1,), (2,)}
@@ -130,7 +130,7 @@ def test_codes_that_an_export_wrote_as_decimals_are_classes(tmp_path, cells, cla
 
 
 def test_a_class_folder_is_found_however_its_accents_are_stored(tmp_path):
-    task = Task(Label("outcome", classes=("malin", "b\u00e9nin")), one_image_per_patient=True)
+    task = Task((Classes("outcome", classes=("malin", "b\u00e9nin")),), one_image_per_patient=True)
     cohort = OwnDataReader().read(lay_out(tmp_path, "be\u0301nin/a.png malin/b.png"), task)
     assert [case.votes["outcome"] for case in cohort.cases] == [(1,), (0,)]
 
@@ -161,7 +161,7 @@ def test_marks_within_names_list_nothing(tmp_path):
 
 def test_an_attribute_with_listed_details_has_the_classes_before_them(tmp_path):
     margins = ["sharp", "not sharp - angular&indistinct", "not sharp - angular", "not applicable"]
-    cohort = read_columns(tmp_path, replace(TASK, attributes=(Label("margin"),)), label="abab", margin=margins)
+    cohort = read_columns(tmp_path, replace(TASK, attributes=(Classes("margin"),)), label="abab", margin=margins)
     assert cohort.task.attributes[0].classes == ("not sharp", "sharp")
     assert [case.votes.get("margin") for case in cohort.cases] == [(1,), (0,), (0,), None]
 

@@ -10,9 +10,9 @@ from dcmm_monai.cohorts import check_split, count_folds, describe, split_cohort
 from dcmm_monai.cohorts.cohort import Case, Cohort
 from dcmm_monai.errors import UserError
 from dcmm_monai.runs.lineage import Lineage, Source
-from dcmm_monai.task import Label, Task
+from dcmm_monai.task import Classes, Scale, Task
 
-TASK = Task(Label("label", classes=("a", "b", "c")))
+TASK = Task((Classes("label", classes=("a", "b", "c")),))
 
 
 def case(name, patient, vote=0, **fields):
@@ -119,14 +119,14 @@ def test_what_cannot_be_split_is_refused(cases, fold, cause):
     [
         (replace(TASK.target, finding="c"), (0, 1), "no training image has the finding c.*data has none"),
         (TASK.target, (1, 1), "every training image has label b"),
-        (Label("label", scale=(1, 5), finding="high", cutoff=3), (1, 3), "no training image has the finding high"),
-        (Label("label", scale=(1, 5), finding="high", cutoff=3), (4, 5), "every training image has label high"),
+        (Scale("label", scale=(1, 5), finding="high", cutoff=3), (1, 3), "no training image has the finding high"),
+        (Scale("label", scale=(1, 5), finding="high", cutoff=3), (4, 5), "every training image has label high"),
     ],
 )
 def test_training_needs_the_finding_and_something_else(target, votes, cause):
     cases = tuple(case(index, index, votes[index % 2]) for index in range(20))
     with pytest.raises(UserError, match=cause):
-        split_cohort(Cohort(Task(target), cases), 0, 5, 0)
+        split_cohort(Cohort(Task((target,)), cases), 0, 5, 0)
 
 
 def at_sites(count):
