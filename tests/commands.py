@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 _PRELOADED = [
     "dcmm_monai.workflows.train",
+    "dcmm_monai.workflows.entry",
     "dcmm_monai.reports.plots",
     "fire",
     "matplotlib.backends.backend_svg",

@@ -11,13 +11,14 @@ from filelock import FileLock
 from hypothesis import settings
 
 from dcmm_monai.files import atomic
-from dcmm_monai.task import Label, Task
+from dcmm_monai.task import Classes, Number, Scale, Task
 from tests.commands import monai_words, run_monai
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+_MATRIX_AS_PICTURE = {"image_size": 96, "network_def#patch_size": 24}  # the demo's have 90 regions
 
 
 @pytest.fixture(scope="session")
@@ -139,34 +140,60 @@ def demo_nodules(demo_data):
 
 @pytest.fixture(scope="session")
 def tiny_run(common, training, monai_run):
-    """A function from a bundle's name to a run that MONAI trained on `demo_data`. Copy it to change it."""
+    """A function from a bundle's name to a run that MONAI trained on `demo_data`. Copy it to change it.
 
-    def folder(name):
-        path = common / "runs" / name
-        with FileLock(common / f"{name}-run.lock"):
+    With `paper`, the run follows paper.json, and so has the paper's own network.
+    """
+
+    def folder(name, paper=False):
+        path = common / "runs" / (name + "-paper" * paper)
+        arguments = training(name, path, resume=True)
+        if paper:
+            arguments["config"] = [arguments["config"], arguments["config"].with_name("paper.json")]
+            arguments |= {"epochs": 1, "batch_size": 4, "sampler#max_samples": 12, "optimizer#lr": None}
+            arguments |= {"lidc_hiervit": {"network_def#decoder_depth": 1}, "adni_dcmm": _MATRIX_AS_PICTURE}.get(
+                name, {}
+            )
+        with FileLock(common / f"{path.name}-run.lock"):
             if not (path / "models" / "model.pt").exists():
-                monai_run(**training(name, path, resume=True))
+                monai_run(**arguments)
         return path
 
     return folder
 
 
 @pytest.fixture(scope="session")
+def tiny_folds(common, dcmm_monai, demo_nodules, tiny_options):
+    """A cross-validation of `lidc_hiervit` in two folds, on the first 41 of `demo_nodules`. Copy it to change it."""
+    path, table = common / "runs" / "lidc_hiervit-folds", common / "nodules-of-the-folds.csv"
+    with FileLock(common / "folds-run.lock"):
+        if not (path / "configs" / "metadata.json").exists():
+            demo_nodules[:41].to_csv(table, index=False)
+            options = tiny_options("lidc_hiervit", folds=2, epochs=1, **{"sampler#max_samples": 96})
+            dcmm_monai("cross-validate", "lidc_hiervit", "--dataset-dir", table, "--output-dir", path, *options)
+    return path
+
+
+@pytest.fixture(scope="session")
 def task_kinds():
     """One task of each kind that the bundles and users' tables have."""
-    malignancy = Label("malignancy", scale=(1, 5), finding="suspicious", cutoff=3)
-    shapes = Label("spiculation", scale=(1, 5)), Label("calcification", classes=tuple("123456"))
+    malignancy = Scale("malignancy", scale=(1, 5), finding="suspicious", cutoff=3)
+    shapes = Scale("spiculation", scale=(1, 5)), Classes("calcification", classes=tuple("123456"))
     signs = (
-        Label("veil", classes=("absent", "present"), points=(0, 2)),
-        Label("streaks", classes=("absent", "regular", "irregular"), points=(0, 0, 1)),
+        Classes("veil", classes=("absent", "present"), points=(0, 2)),
+        Classes("streaks", classes=("absent", "regular", "irregular"), points=(0, 0, 1)),
     )
-    diagnosis = Label("diagnosis", classes=("nevus", "melanoma", "keratosis"), finding="melanoma")
+    diagnosis = Classes("diagnosis", classes=("nevus", "melanoma", "keratosis"), finding="melanoma")
+    pneumonia = Classes("diagnosis", classes=("normal", "pneumonia"), finding="pneumonia")
+    age, nouns = Number("age", number=(10, 70), unit="years"), {"case_noun": "lesion", "patient_noun": "lesion"}
     return {
-        "nodules": Task(malignancy, shapes, "the mean suspicion of up to four radiologists", case_noun="nodule"),
-        "two classes": Task(Label("diagnosis", classes=("normal", "pneumonia"), finding="pneumonia")),
-        "several classes": Task(Label("disease", classes=("normal", "cataract", "glaucoma", "retinopathy"))),
-        "checklist": Task(diagnosis, signs, "histology", True, case_noun="lesion", checklist="7-point score"),
-        "plain scale": Task(Label("grade", scale=(0, 4))),
+        "nodules": Task((malignancy,), shapes, "the mean suspicion of up to four radiologists", case_noun="nodule"),
+        "two classes": Task((pneumonia,)),
+        "several classes": Task((Classes("disease", classes=("normal", "cataract", "glaucoma", "retinopathy")),)),
+        "checklist": Task((diagnosis,), signs, "histology", True, checklist="7-point score", **nouns),
+        "plain scale": Task((Scale("grade", scale=(0, 4)),)),
+        "number": Task((age,)),
+        "several targets": Task((pneumonia, Classes("effusion", classes=("absent", "present")), malignancy, age)),
     }
 
 
@@ -181,7 +208,11 @@ def simulate():
         size = rng.normal(size=count)
         for label in task.labels:
             names = np.array(label.values)
-            if label.ordinal:
+            if label.continuous:
+                truth = rng.uniform(*label.number, count)
+                estimate = truth + 10 * noise * rng.normal(size=count)
+                parts = {"true": truth, "pred": estimate, "low": estimate - 7.4, "high": estimate + 7.4}
+            elif label.ordinal:
                 level = np.mean(label.scale) + 0.6 * size + 0.6 * rng.normal(size=count)
                 votes = np.clip(np.round(level[:, None] + 0.6 * rng.normal(size=(count, 4))), *label.scale).astype(int)
                 votes = [row[:readers] for row, readers in zip(votes, rng.integers(1, 5, count), strict=True)]
@@ -203,6 +234,8 @@ def simulate():
             for part in ("true", "pred"):
                 points = [[a.points[a.classes.index(x)] for x in table[a.column(part)]] for a in task.attributes]
                 table[f"checklist_{part}"] = np.sum(points, 0)
+        if task.case_noun == task.patient_noun:
+            table["patient_id"] = table["case_id"]
         if task.case_noun == "nodule":
             table["diameter_mm"] = 3 + 6 * np.exp(0.7 * size)
         return pd.DataFrame(table).assign(flags="", group_sex=rng.choice(["F", "M"], count))

@@ -13,7 +13,7 @@ from dcmm_monai.runs.tracking import Tracker
 
 def _at_each_moment(run, act):
     """Before each training step, each file of `run` that takes its name, the upload to MLflow, and the tidying."""
-    iteration, upload, step = Trainer._iteration, Tracker.artifacts, [0]
+    iteration, upload, step = Trainer._iteration, Tracker.results, [0]
 
     def stepping(self, engine, batch):
         step[0] = self.state.iteration
@@ -30,7 +30,7 @@ def _at_each_moment(run, act):
         act("upload")
         upload(self, folder)
 
-    Trainer._iteration, Tracker.artifacts = stepping, uploading
+    Trainer._iteration, Tracker.results = stepping, uploading
     sys.addaudithook(audit)
 
 

@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from dcmm_monai.engines import Predictor
+from dcmm_monai import Model, train
 from dcmm_monai.files import read_json
 from dcmm_monai.networks import DCMMTransformer, HierViT
-from dcmm_monai.runs.bundle import Bundle
-from dcmm_monai.workflows.train import train
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
 BUNDLES = ["lidc_hiervit", "chestxray_dcmm"]
@@ -31,9 +29,9 @@ def test_fused_attention_equals_plain_attention(monkeypatch, blocks):
 
 @pytest.mark.parametrize("name", BUNDLES)
 def test_predictions_are_those_of_the_cpu(tiny_run, demo_data, name):
-    predictors = [Predictor.load(tiny_run(name), device=device) for device in ("cpu", "cuda")]
-    cases = predictors[0].bundle.build("cohort").read(demo_data(name), predictors[0].task).cases[:24]
-    on_cpu, on_gpu = (predictor.predict(cases).cases.select_dtypes("number") for predictor in predictors)
+    models = [Model.load(tiny_run(name), device) for device in ("cpu", "cuda")]
+    cases = models[0].read(demo_data(name)).cases[:24]
+    on_cpu, on_gpu = (model.predict(cases).select_dtypes("number") for model in models)
     np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-3)
 
 
@@ -42,7 +40,7 @@ def test_predictions_are_those_of_the_cpu(tiny_run, demo_data, name):
 def test_training_in_mixed_precision(tiny, demo_data, tmp_path, name, compiled):
     places = {"dataset_dir": str(demo_data(name)), "output_dir": str(tmp_path / "run")}
     options = {"device": "cuda", "precision": "auto", "compile": compiled, "epochs": 6}
-    run = train(Bundle.open(name, overrides=tiny(name) | places | options))
+    run = train(name, **tiny(name) | places | options).bundle.root
     losses = [epoch["train/target"] for epoch in read_json(run / "metrics.json")["epochs"]]
     assert losses[-1] < losses[0]
     weights = torch.load(run / "models" / "model.pt", weights_only=True)

@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 
 from dcmm_monai.errors import UserError
 from dcmm_monai.runs.shipped import SHIPPED, shipped_names
-from dcmm_monai.task import Label, Task
+from dcmm_monai.task import Classes, Scale, Task
 
-SCALE = Label("margin", scale=(1, 3), words=("blurred", "in between", "sharp"))
-NUMBERED = Label("calcium", classes=("3", "5", "6"))
+SCALE = Scale("margin", scale=(1, 3), words=("blurred", "in between", "sharp"))
+NUMBERED = Classes("calcium", classes=("3", "5", "6"))
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import torch
 from dcmm_monai.engines import Predictor
 from dcmm_monai.files import read_json
 from dcmm_monai.runs.bundle import Bundle
+from dcmm_monai.runs.hub import check_harmless
 from dcmm_monai.runs.shipped import SHIPPED, shipped_names
 from tests.commands import run_monai
 
@@ -58,20 +59,32 @@ def test_a_zipped_and_moved_run_evaluates_and_infers_as_it_was_tested(name, tiny
     reader = bundle.build("cohort")
     names = {case.image: case.case_id for case in reader.read(data, bundle.task).cases}
     names = {case.case_id: names.get(case.image) for case in reader.read_unlabelled(data, bundle.task).cases}
-    pd.testing.assert_frame_equal(predictions("inferred").rename(names).loc[tested.index], tested, atol=1e-4)
+    inferred = predictions("inferred").rename(names).loc[tested.index]  # without the columns of any baseline
+    pd.testing.assert_frame_equal(inferred, tested[inferred.columns], atol=1e-4)
 
 
-def test_the_papers_recipe_takes_real_steps(name, training, monai_run, tmp_path):
-    small = {"epochs": 1, "batch_size": 2, "sampler#max_samples": 6, "optimizer#lr": None, "score_test": "false"}
-    if name == "lidc_hiervit":
-        small["network_def#decoder_depth"] = 1
-    arguments = training(name, "run", **small)
-    monai_run(**arguments | {"config": [arguments["config"], arguments["config"].with_name("paper.json")]})
-    paper, baked = read_json(SHIPPED / name / "configs/paper.json"), read_json(tmp_path / "run/configs/train.json")
+def test_the_papers_recipe_takes_real_steps(name, tiny_run):
+    run = tiny_run(name, paper=True)
+    paper, baked = read_json(SHIPPED / name / "configs/paper.json"), read_json(run / "configs/train.json")
     assert baked["optimizer"] == paper["optimizer"]
-    for key, value in paper["+network_def"].items():
-        assert baked["network_def"][key] == arguments.get(f"network_def#{key}", value)
+    for key in paper["network_def"].keys() - {"img_size", "num_values", "ordinal", "patch_size", "decoder_depth"}:
+        assert baked["network_def"][key] == paper["network_def"][key]
     torch.manual_seed(0)
-    trained = Predictor.load(tmp_path / "run")
+    trained = Predictor.load(run)
     start = trained.bundle.build("network_def")
-    assert not torch.equal(trained.network.encoder.pos_embed, start.encoder.pos_embed)
+    assert 0 < (trained.network.encoder.pos_embed - start.encoder.pos_embed).abs().max() < 0.01
+
+
+def test_its_wiring_is_in_step_with_the_shared_one(name):
+    config = read_json(SHIPPED / name / "configs" / "train.json")
+    assert config.items() >= read_json(SHIPPED / "wiring.json").items(), "run scripts/wire_bundles.py"
+
+
+def test_the_bundle_and_its_run_have_a_licence(name, tiny_run):
+    assert (tiny_run(name) / "LICENSE").read_bytes() == (SHIPPED / name / "LICENSE").read_bytes()
+    assert "Apache License" in (SHIPPED / name / "LICENSE").read_text(encoding="utf-8")
+
+
+def test_its_runs_may_come_from_the_hub(name, tiny_run):
+    for paper in (False, True):
+        check_harmless(tiny_run(name, paper), name)

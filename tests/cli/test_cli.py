@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from dcmm_monai import Model, Nodule
 from dcmm_monai.workflows import explain
 
 
@@ -18,11 +19,10 @@ def test_help_imports_no_slow_library():
 @pytest.mark.parametrize("centre", [["--centre", "-12.5,30,-140"], ["--centre=-12.5,30,-140"]])
 def test_negative_coordinates(dcmm_monai, monkeypatch, centre):
     calls = []
-    monkeypatch.setattr(explain, "explain_case", lambda *paths, **options: calls.append((paths, options)))
+    monkeypatch.setattr(Model, "load", lambda *_: None)
+    monkeypatch.setattr(explain, "explain_case", lambda model, case, *_, **__: calls.append(case))
     dcmm_monai("explain", "run", "scan", *centre, "--diameter", "8", "--output-dir", "out")
-    ((paths, options),) = calls
-    assert paths == (Path("run"), Path("scan"), Path("out"))
-    assert (options["centre"], options["diameter"]) == ((-12.5, 30, -140), 8)
+    assert calls == [Nodule(Path("scan"), centre=(-12.5, 30, -140), diameter=8)]
 
 
 @pytest.mark.parametrize(

@@ -7,16 +7,16 @@ from dcmm_monai.engines import Predictor
 
 
 @pytest.mark.parametrize("name", ["lidc_hiervit", "derm7pt_hiervit"])
-def test_every_prototype_is_another_training_case_of_its_value_under_the_saved_weights(tiny_run, demo_data, name):
-    predictor, splits = Predictor.load(tiny_run(name)), pd.read_csv(tiny_run(name) / "splits.csv", dtype=str)
+def test_every_prototype_is_a_training_sample_of_its_value_under_the_saved_weights(tiny_run, demo_data, name):
+    run = tiny_run(name, paper=True)
+    predictor, splits = Predictor.load(run), pd.read_csv(run / "splits.csv", dtype=str)
     network, training = predictor.network, splits.loc[splits["split"] == "train", "case_id"]
     by_id = {
         case.case_id: case for case in predictor.bundle.build("cohort").read(demo_data(name), predictor.task).cases
     }
     cases = {row: by_id[case_id] for row, case_id in training.items()}
-    images = np.stack([(samples := predictor.prepare(case)).images[samples.key] for case in cases.values()])
-    tokens = dict(zip(cases, predictor.analyse(images).attribute_tokens, strict=True))
-    pixels = dict(zip(cases, network.pixels(torch.from_numpy(images).float()), strict=True))
+    images = {row: predictor.prepare(case).images for row, case in cases.items()}
+    tokens = {row: predictor.analyse(own).attribute_features for row, own in images.items()}
 
     counts = []
     for index, (label, bank) in enumerate(zip(predictor.task.attributes, network.banks, strict=True)):
@@ -28,14 +28,15 @@ def test_every_prototype_is_another_training_case_of_its_value_under_the_saved_w
             }
             rows = bank.source[value, valid].tolist()
             assert set(rows) <= own
-            assert len(set(rows)) == len(rows) == min(len(own), len(valid))
+            assert bool(rows) == bool(own)
             assert not bank.crops[value, ~valid].any()
             counts.append(len(rows))
             for row, slot in zip(rows, valid.nonzero()[:, 0], strict=True):
-                own_map = tokens[row][index, :-1].flatten()
-                torch.testing.assert_close(bank.vectors[value, slot], own_map, atol=1e-4, rtol=0)
+                gaps = (tokens[row][:, index, :-1].flatten(1) - bank.vectors[value, slot]).abs().amax(1)
+                assert gaps.min() < 1e-4
                 crop, score = bank.crops[value, slot], bank.scores[value, slot]
-                assert (crop - 255 * pixels[row][: len(crop)]).abs().max() <= 0.501
+                pixels = network.pixels(torch.from_numpy(images[row]).float())[gaps.argmin()]
+                assert (crop - 255 * pixels[: len(crop)]).abs().max() <= 0.501
                 shown = np.interp(score.item(), (0, 1), label.scale) if label.ordinal else score.argmax().item()
                 assert shown == pytest.approx(cases[row].consensus(label), abs=1e-5)
     assert name != "lidc_hiervit" or 0 in counts  # no generated nodule has popcorn calcification

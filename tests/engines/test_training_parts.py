@@ -38,7 +38,7 @@ def test_the_rate_rises_and_then_falls_as_a_cosine():
 
 
 def test_each_part_has_its_rate_and_only_matrices_decay():
-    network = ViT([2], [False], 8, 4, dim=8, depth=1, num_heads=2)
+    network = ViT([2], [False], img_size=8, patch_size=4, dim=8, depth=1, num_heads=2)
     factors = {"encoder": 0.5, "blocks": 0.25}
     optimizer = make_optimizer(network, lambda groups: torch.optim.AdamW(groups, 1, weight_decay=0.1), factors)
     groups = {p: (group["peak_lr"], group["weight_decay"]) for group in optimizer.param_groups for p in group["params"]}

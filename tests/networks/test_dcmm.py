@@ -10,13 +10,20 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from dcmm_monai.errors import UserError
-from dcmm_monai.networks import DCMMTransformer, SBMTransformer, ViT
-from dcmm_monai.networks.attention import Trace
-from dcmm_monai.networks.dcmm_attention import FORMULATIONS, DCMMAttention
+from dcmm_monai.networks import ATTENTION, DCMMTransformer, SBMTransformer, ViT
+from dcmm_monai.networks.dcmm import FORMULATIONS, DCMMAttention
+from dcmm_monai.networks.layers import Trace, new_block
 from dcmm_monai.networks.sbm import SBMAttention
 
 HEADS, WIDTH, TOKENS, COUNT = 2, 4, 5, 3
-SIZES = {"img_size": 8, "patch_size": 4, "dim": HEADS * WIDTH, "depth": 2, "num_heads": HEADS}
+SIZES = {
+    "encoder": "vit_tiny_patch16_224",
+    "img_size": 8,
+    "patch_size": 4,
+    "dim": HEADS * WIDTH,
+    "depth": 2,
+    "num_heads": HEADS,
+}
 
 
 def linear(layer, head, x):
@@ -62,7 +69,7 @@ def link(pi, blocks, i, j):
 def by_hand(network, images, weights_of):
     """The scores, with every token of every block. `weights_of(attention, head, q, logits)` is (N, N)."""
     scores = []
-    for tokens in network.encoder.embed(images):
+    for tokens in network.encoder.embed(images, None):
         for block in network.encoder.blocks:
             q, k, v = block.attn.qkv(block.norm1(tokens)).view(TOKENS, 3, HEADS, WIDTH).permute(1, 2, 0, 3)
             mixed = []
@@ -94,6 +101,8 @@ def test_dcmm_follows_its_equations(shaken, assert_same_gradients, formulation, 
     options = {"formulation": formulation, "communities": COUNT, "strength": 3.0, "entropy_weight": 0.1}
     network = shaken(DCMMTransformer([3], [False], blocks=blocks, **SIZES, **options, **ablation))
     images, seen = torch.rand(2, 3, 8, 8), {}
+    for name, parameter in network.named_parameters():  # or the reference's ReLU could leave every θ at 0
+        parameter.data += 0.5 * name.endswith("community_degree.bias")
 
     def weights_of(attention, head, q, logits):
         pi, matrix, theta = communities(attention, head, q, formulation, **ablation)
@@ -107,7 +116,7 @@ def test_dcmm_follows_its_equations(shaken, assert_same_gradients, formulation, 
     if formulation in ("balanced", "anatomical"):
         penalties["balance"] = [-network.BALANCE_WEIGHT * entropy(torch.cat(pis).mean(0)) for pis in seen.values()]
     if formulation == "anatomical":
-        traits = network.patch_traits(images).flatten(0, 1)
+        traits = network.encoder.traits(images).flatten(0, 1)
         patches = [torch.cat([pi[1:] for pi in pis]) for pis in seen.values()]
         penalties["spread"] = [network.SPREAD_WEIGHT * spread(pi, traits) for pi in patches]
     penalties = {name: torch.stack(terms).mean() for name, terms in penalties.items()}
@@ -128,13 +137,12 @@ def test_the_maps_are_those_of_the_last_block(shaken):
         return logits.softmax(1)
 
     by_hand(network, image, weights_of)
-    pi, blocks, theta, looks = map(torch.stack, zip(*parts, strict=True))
-    output = network.analyse(image, maps=True)
+    pi, _, theta, looks = map(torch.stack, zip(*parts, strict=True))
+    output = network.analyse(image, [ATTENTION])
     torch.testing.assert_close(output.memberships[0].flatten(1, 2), pi[:, 1:])
     torch.testing.assert_close(output.degrees[0].flatten(1), theta[:, 1:])
-    torch.testing.assert_close(output.block_matrix, blocks)
     first = network.encoder.blocks[0]
-    q, k, _ = first.attn.qkv(first.norm1(network.encoder.embed(image))).view(TOKENS, 3, HEADS, WIDTH).unbind(1)
+    q, k, _ = first.attn.qkv(first.norm1(network.encoder.embed(image, None))).view(TOKENS, 3, HEADS, WIDTH).unbind(1)
     earlier = sum((table(torch.dot, q[:, h], k[:, h]) / WIDTH**0.5).softmax(1) for h in range(HEADS)) / HEADS
     followed = (0.7 * looks.mean(0) + 0.3 * looks.mean(0) @ earlier)[1:]
     torch.testing.assert_close(output.attention.flatten(), followed / followed.sum())
@@ -161,7 +169,7 @@ def test_sbm_follows_its_equations(shaken, assert_same_gradients, blocks):
 
 
 def test_sbm_draws_its_mask_in_training_only(shaken):
-    attention, tokens = shaken(SBMAttention(8, 2, COUNT, TOKENS)), torch.randn(4, TOKENS, 8)
+    attention, tokens = shaken(SBMAttention(new_block(8, 2, 1).attn, COUNT, TOKENS)), torch.randn(4, TOKENS, 8)
     for training in (True, False):
         first, second = (attention.train(training)(tokens, slice(None), Trace()) for _ in range(2))
         assert torch.equal(first, second) != training
@@ -173,7 +181,7 @@ def test_without_its_bias_it_is_timms_vit(shaken, tmp_path, formulation):
     torch.save(theirs.state_dict(), tmp_path / "vit.pth")
     options = {"formulation": formulation, "strength": 0, "blocks": [0, 1]} if formulation else {}
     ours = (DCMMTransformer if formulation else ViT)([3], [False], **SIZES, **options)
-    ours.load_pretrained(str(tmp_path / "vit.pth"))
+    ours.encoder.load_pretrained(str(tmp_path / "vit.pth"))
     ours.target_head.load_state_dict(theirs.head.state_dict())
     images = torch.rand(3, 3, 8, 8)
     torch.testing.assert_close(ours(images), theirs(2 * images - 1))
@@ -182,14 +190,14 @@ def test_without_its_bias_it_is_timms_vit(shaken, tmp_path, formulation):
 @given(st.integers(0, 999), st.floats(0.01, 100), st.sampled_from(["anatomical", "balanced"]), st.booleans())
 def test_our_formulations_keep_p_between_0_and_1(seed, scale, formulation, degree):
     torch.manual_seed(seed)
-    attention = DCMMAttention(8, 2, formulation, 7, 1.0, degree, True)
+    attention = DCMMAttention(new_block(8, 2, 1).attn, formulation, 7, 1.0, degree, True)
     p = attention.bias(scale * torch.randn(2, 2, 9, 4), slice(None), Trace())
     assert 0 <= p.min() < p.max() <= 1 + 1e-6
 
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"formulation": "ours"}, "one of anatomical"), ({"blocks": [2]}, "has 2"), ({"img_size": 9}, "multiple")],
+    [({"formulation": "ours"}, "one of anatomical"), ({"blocks": [2]}, "has 2"), ({"dim": 9}, "multiple")],
 )
 def test_impossible_networks_are_refused(options, cause):
     with pytest.raises(UserError, match=cause):

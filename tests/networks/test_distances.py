@@ -1,6 +1,6 @@
 import torch
 
-from dcmm_monai.networks.distances import squared_distances
+from dcmm_monai.networks.prototypes import squared_distances
 
 
 def test_distances_and_their_gradients_are_those_of_the_differences():

@@ -7,15 +7,24 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dcmm_monai.networks import HierViT, Loss, Truth
-from dcmm_monai.networks.block import Block
+from dcmm_monai.networks import ATTENTION, MASK, HierViT, Loss, Truth
+from dcmm_monai.networks.layers import new_block
 from dcmm_monai.networks.prototypes import Prototypes, as_branch
+from dcmm_monai.task import Classes, Scale, Task
 
 # A rated target, a rated attribute and one with three classes. The last sample has no rating of the first attribute.
 TRUTH = Truth(
     torch.tensor([[0.25, 1, 1, 0, 0], [0.5, 0.5, 0.75, 0.25, 0], [1, 0, 0, 0, 1], [0, 0, 1, 0, 0]]),
     torch.tensor([[1, 2, 0], [2, 1, 0], [4, 0, 2], [0, -1, 0]]),
+    torch.zeros(4, 0),
 )
+TASK = Task((Scale("target", scale=(1, 5)),), (Scale("rated", scale=(1, 3)), Classes("kind", classes=tuple("abc"))))
+
+
+def learned(network, images):
+    output = network.analyse(images, [MASK])
+    network.learn(output, output.scores, TRUTH, torch.ones(4))
+    return output
 
 
 def distance(bank, branch, slot):
@@ -37,7 +46,7 @@ def make(shaken):
 
 
 def test_stacked_branches_are_separate_timm_blocks(shaken):
-    stacked, tokens = shaken(Block(8, 2, 2, copies=3)), torch.randn(3, 2, 5, 8)
+    stacked, tokens = shaken(new_block(8, 2, 2, copies=3)), torch.randn(3, 2, 5, 8)
     for index, ours in enumerate(stacked(tokens)):
         theirs = timm.models.vision_transformer.Block(8, 2, 2, qkv_bias=True)
         own = {k: v[index].T if k.endswith("weight") else v[index, 0] for k, v in stacked.state_dict().items()}
@@ -50,13 +59,13 @@ def test_the_loss_follows_its_equations(make, assert_same_gradients, prototype_l
     network = make(decoder_depth=1, prototype_loss=prototype_loss, prototype_weight=0.3, intervention=False)
     images, masks = torch.rand(4, 3, 8, 8), torch.rand(4, 1, 8, 8).round()
     loss = Loss(attribute_weight=0.7, class_weight=0.4, mask_weight=0.2, mask_loss=mask_loss)
-    loss.bind(network.widths, TRUTH)
-    terms = loss(network.learn(images, TRUTH.values), TRUTH, masks, torch.tensor([True, True, False, True]))
+    loss.bind(TASK, TRUTH)
+    terms = loss(learned(network, images), TRUTH, masks, torch.tensor([True, True, False, True]))
 
     def mean(values):
         return torch.stack(values).mean()
 
-    output, counts = network.analyse(images), TRUTH.scores[:, 2:].sum(0)
+    output, counts = network.analyse(images, [MASK]), TRUTH.scores[:, 2:].sum(0)
     rarity = 4 / counts.clamp_min(1) / (counts / counts.clamp_min(1)).sum()
     squared = [(output.scores[:, column] - TRUTH.scores[:, column]) ** 2 for column in (0, 1)]
     entropies = [
@@ -70,7 +79,7 @@ def test_the_loss_follows_its_equations(make, assert_same_gradients, prototype_l
         outlines.append(((p - m) ** 2).mean() if mask_loss == "mse" else dice + 2 * entropy)
     for attribute, bank in enumerate(network.banks):
         own = []
-        for tokens, value in zip(output.attribute_tokens[:, attribute], TRUTH.values[:, attribute + 1], strict=True):
+        for tokens, value in zip(output.attribute_features[:, attribute], TRUTH.values[:, attribute + 1], strict=True):
             to_all = [(v, distance(bank, tokens, (v, slot))) for v, slot in bank.valid.nonzero()]
             to_own = [d for v, d in to_all if v == value]
             if prototype_loss == "mean":
@@ -93,9 +102,9 @@ def test_prototypes_play_no_part_before_the_first_push(make):
     network = make()
     for bank in network.banks:
         bank.valid.zero_()
-    output = network.learn(torch.rand(4, 3, 8, 8), TRUTH.values)
+    output = learned(network, torch.rand(4, 3, 8, 8))
     assert output.penalties["prototypes"] == 0
-    torch.testing.assert_close(output.intervened_target, output.scores[:, :1])
+    torch.testing.assert_close(output.other_targets["intervened_target"], output.scores[:, :1])
 
 
 def test_the_target_sees_the_image_only_through_the_branches(make):
@@ -116,7 +125,7 @@ def branch_of(bank, slot):
 
 def test_prototype_inference_takes_the_nearest_prototypes_map_and_label(make):
     network, images = make(prototype_inference=True).eval(), torch.rand(4, 3, 8, 8)
-    for scores, branches in zip(network(images), network.analyse(images).attribute_tokens, strict=True):
+    for scores, branches in zip(network(images), network.analyse(images).attribute_features, strict=True):
         found = [(bank, nearest(bank, tokens)) for bank, tokens in zip(network.banks, branches, strict=True)]
         maps = [bank.vectors[slot].view(1, 5, 8) for bank, slot in found]
         read = [as_branch(own, head(own[:, 0])) for own, head in zip(maps, network.attribute_heads, strict=True)]
@@ -126,11 +135,12 @@ def test_prototype_inference_takes_the_nearest_prototypes_map_and_label(make):
 
 def test_an_intervention_swaps_only_the_corrected_branch(make):
     network = make().eval()
-    branches = network.analyse(torch.rand(3, 3, 8, 8)).attribute_tokens
+    branches = network.analyse(torch.rand(3, 3, 8, 8)).attribute_features
     wanted, bank = branches.clone(), network.prototypes[1]
-    wanted[0, 1] = branch_of(bank, nearest(bank, branches[0, 1], 0))
-    # Nothing is corrected in the second sample, and the third is corrected to a value that has no prototype.
-    assert torch.equal(network.intervene(branches, torch.tensor([[-1, 0], [-1, -1], [2, -1]])), wanted)
+    wanted[:, 1] = torch.stack([branch_of(bank, nearest(bank, own, 0)) for own in branches[:, 1]])
+    assert torch.equal(network.corrected_targets(branches, [-1, 0]), network.score_target(wanted))
+    # The value 2 has no prototype.
+    assert torch.equal(network.corrected_targets(branches, [2, -1]), network.score_target(branches))
 
 
 def attention(qkv, token):
@@ -142,7 +152,7 @@ def test_each_heat_map_is_its_own_branchs_attention_followed_back_through_the_en
     network, inputs = make().eval(), []
     for block in (network.encoder.blocks[0], network.branches):
         block.attn.qkv.register_forward_hook(lambda _, __, qkv: inputs.append(qkv))
-    maps = network.analyse(torch.rand(3, 3, 8, 8), maps=True).attention
+    maps = network.analyse(torch.rand(3, 3, 8, 8), [ATTENTION]).attention
     for attribute, image in np.ndindex(2, 3):
         own = attention(inputs[1][attribute, image], 0)
         looks = (0.7 * own + 0.3 * sum(own[token] * attention(inputs[0][image], token) for token in range(5)))[1:]

@@ -14,16 +14,16 @@ from dcmm_monai.runs.bundle import Bundle
 @pytest.fixture
 def fetch(tmp_path, monkeypatch):
     """A function that gives a case's samples from a newly opened cache, and whether they had to be prepared."""
-    prepared, prepare = [], caching.prepare
-    monkeypatch.setattr(caching, "prepare", lambda *arguments: prepared.append(1) or prepare(*arguments))
+    prepared, write = [], caching._write
+    monkeypatch.setattr(caching, "_write", lambda *arguments: prepared.append(1) or write(*arguments))
 
     def samples(name, case, **overrides):
         bundle, problems = Bundle.open(name, overrides=overrides), Problems()
-        cache = caching.SampleCache(tmp_path / "cache", bundle)
+        cache = caching.SampleCache(tmp_path / "cache", bundle.preprocessing, bundle.task)
         prepared.clear()
         cache.fill([case], bundle.task, problems)
         problems.raise_if_any()
-        np.testing.assert_array_equal(cache[case].images, prepare(case, bundle.build("preprocessing")).images)
+        np.testing.assert_array_equal(cache[case].images, bundle.input.prepare(case, bundle.preprocessing).images)
         return cache[case], bool(prepared)
 
     return samples
@@ -42,9 +42,14 @@ def test_a_picture_is_prepared_again_only_when_it_or_a_setting_changes(fetch, tm
     assert case.image.stat().st_size == before.st_size
     assert fetch("chestxray_dcmm", case)[1]
 
-    for entry in (tmp_path / "cache").rglob("*.safetensors"):
-        entry.write_bytes(entry.read_bytes()[:-10])
-    assert fetch("chestxray_dcmm", case)[1]
+    for damage in (
+        lambda whole: whole[:-10],
+        lambda whole: b"",
+        lambda whole: whole[:-3000] + bytes(9) + whole[-2991:],
+    ):
+        for entry in (tmp_path / "cache").glob("*/*"):
+            entry.write_bytes(damage(entry.read_bytes()))
+        assert fetch("chestxray_dcmm", case)[1]
 
 
 def test_a_redrawn_mask_is_cropped_again(fetch, demo_data, tmp_path):

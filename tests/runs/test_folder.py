@@ -9,8 +9,8 @@ import torch
 from dcmm_monai.engines import Predictor
 from dcmm_monai.errors import UserError
 from dcmm_monai.files import read_json, write_json
-from dcmm_monai.runs.baking import write_configs
 from dcmm_monai.runs.bundle import Bundle
+from dcmm_monai.runs.configs import write_configs
 from dcmm_monai.runs.folder import FORMAT_VERSION, MODEL, sha256
 
 

@@ -3,7 +3,6 @@
 Only documented commands and names appear here. `make_kept_run.py` wrote `kept/`, from `kept_inputs.py`.
 """
 
-import html
 import json
 import re
 import shutil
@@ -15,6 +14,7 @@ import pandas as pd
 import pytest
 import torch
 
+from dcmm_monai import Model, Nodule
 from tests.commands import run_monai
 from tests.runs import kept_inputs
 
@@ -95,17 +95,21 @@ def test_it_evaluates(monai_run, dcmm_monai, cases, name):
     assert Path("out/report.html").is_file()
 
 
-@pytest.mark.parametrize("name", SINGLE)
+@pytest.mark.parametrize("name", INPUTS)
 def test_it_explains(dcmm_monai, cases, name):
     image, *masks = sorted(cases[name].parent.glob("p1-000*"))
     dcmm_monai("explain", copied(name), image, *(f"--mask={mask}" for mask in masks), "--output-dir=out")
     assert_as_then("out", KEPT / name / "predictions.csv", slice(1))
-    page = html.unescape(Path("out/explanation.html").read_text(encoding="utf-8"))
-    if name == "hiervit_nodules":  # The page rounds; corrections.json has every digit.
-        then = recorded(name, "corrections.json")["spiculation"]["5"]
-        assert re.search(
-            rf"Spiculation[^<]*{then['rating']:.1f}[^<]*{100 * then['probabilities']['suspicious']:.0f}", page
-        )
+    assert Path("out/explanation.html").is_file()
+
+
+def test_its_corrections_give_what_they_gave(cases):
+    name = "hiervit_nodules"
+    image, mask = sorted(cases[name].parent.glob("p1-000*"))
+    then = recorded(name, "corrections.json")["spiculation"]["5"]
+    why = Model.load(copied(name)).explain(Nodule(image, mask=mask)).corrected(spiculation=5)
+    assert why.score == pytest.approx(then["rating"], abs=1e-3)
+    assert why.answers["malignancy"].probabilities == pytest.approx(then["probabilities"], abs=1e-3)
 
 
 @pytest.mark.parametrize("name", [*INPUTS, DEMO])

@@ -38,6 +38,13 @@ def test_an_unreachable_server_does_not_cost_the_run(training, tiny_run, monai_r
     assert (tmp_path / "run/predictions.csv").read_bytes() == (tiny_run("adni_dcmm") / "predictions.csv").read_bytes()
 
 
+def test_a_deleted_experiment_is_named_and_does_not_cost_the_run(training, monai_run, tmp_path):
+    client = MlflowClient(uri := f"sqlite:///{(tmp_path / 'own.db').as_posix()}")
+    client.delete_experiment(client.create_experiment("adni_dcmm"))
+    output = monai_run(**training("adni_dcmm", "run", tracking_uri=uri, epochs=1))
+    assert "its experiment adni_dcmm was deleted; restore it" in output and "Run finished" in output
+
+
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     """MLflow's own server application, on a loopback port."""
@@ -58,7 +65,7 @@ def test_a_server_gets_the_model_and_nothing_about_single_cases(server, training
     assert record_of(server, tmp_path / "run")[1].info.status == "FINISHED"
     received = [path for path in (tmp_path / "received").rglob("*") if path.is_file()]
     assert {"model.pt", "metrics.json", "task.json"} <= {path.name for path in received}
-    assert {path.suffix for path in received} == {".pt", ".json", ".md"}
+    assert {path.suffix for path in received} == {".pt", ".json", ".md", ".conf"}
     everything = b"".join(path.read_bytes() for path in [*received, tmp_path / "server.db"])
     (source,) = read_json(tmp_path / "run" / "lineage.json")["sources"]
     private = [*pd.read_csv(tmp_path / "run" / "splits.csv")["patient_id"], *source["images"], *source["patients"]]

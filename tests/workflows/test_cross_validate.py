@@ -6,13 +6,14 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from mlflow import MlflowClient
 from sklearn.metrics import roc_auc_score
 
 from dcmm_monai.engines import Predictor
 from dcmm_monai.files import read_json
 from dcmm_monai.workflows import cross_validate as module
 
-CHEST, LIDC = "chestxray_dcmm", "lidc_hiervit"
+CHEST = "chestxray_dcmm"
 
 
 def table(path):
@@ -32,7 +33,7 @@ def cross_validate(dcmm_monai, demo_data, tiny_options):
 @pytest.fixture(scope="module")
 def chest(cross_validate, tmp_path_factory):
     """A cross-validation that was interrupted after its first fold, and run again."""
-    out, train = tmp_path_factory.mktemp("chest") / "folds", module.train
+    out, train = tmp_path_factory.mktemp("chest") / "folds", module.train_bundle
 
     def first_only(bundle, **options):
         if bundle.config["fold"]:
@@ -40,7 +41,7 @@ def chest(cross_validate, tmp_path_factory):
         train(bundle, **options)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(module, "train", first_only)
+        patch.setattr(module, "train_bundle", first_only)
         cross_validate(CHEST, out, status=130)
     assert not (out / "metrics.json").exists()
     assert "other seed" in cross_validate(CHEST, out, seed=1, status=2)
@@ -112,12 +113,17 @@ def test_without_score_test_validation_cases_are_pooled(cross_validate, tmp_path
         assert set(table(tmp_path / f"out/fold{fold}/splits.csv").set_index("case_id").split[scored.case_id]) == {"val"}
 
 
-def test_nodules_in_parallel_with_prototype_inference_and_nested_records(cross_validate, demo_nodules, tiny, tmp_path):
-    from mlflow import MlflowClient
+def test_folds_in_parallel_have_nested_records(cross_validate, tiny, tmp_path):
+    cross_validate("adni_dcmm", out := tmp_path / "in parallel", "--jobs", 2)
+    client = MlflowClient(tiny("adni_dcmm")["tracking_uri"])
+    runs = client.search_runs([client.get_experiment_by_name("adni_dcmm").experiment_id])
+    (parent,) = (run.info.run_id for run in runs if run.info.run_name == out.name)
+    nested = {run.info.run_name for run in runs if run.data.tags.get("mlflow.parentRunId") == parent}
+    assert nested == {"fold0", "fold1"} and (out / "LICENSE").is_file()
 
-    out = tmp_path / "in parallel"
-    demo_nodules[:30].to_csv("nodules.csv", index=False)
-    cross_validate(LIDC, out, "--jobs", 2, data="nodules.csv", **{"sampler#max_samples": 32})
+
+def test_nodules_are_pooled_with_their_slices_and_prototype_inference(tiny_folds):
+    out = tiny_folds
     pooled, slices = table(out / "predictions.csv"), table(out / "slices.csv")
     assert sorted(pooled.case_id) == sorted(table(out / "fold0/splits.csv").case_id)
     assert len(slices) == sum(len(table(out / f"fold{fold}/slices.csv")) for fold in (0, 1))
@@ -125,14 +131,6 @@ def test_nodules_in_parallel_with_prototype_inference_and_nested_records(cross_v
     error = (other.malignancy_true - other.malignancy_pred).abs().mean()
     by_prototypes = read_json(out / "metrics.json")["prototype_inference"]
     assert by_prototypes["per_case"]["malignancy"]["mae"]["value"] == pytest.approx(error)
-
-    client = MlflowClient(tiny(LIDC)["tracking_uri"])
-    runs = client.search_runs([client.get_experiment_by_name(LIDC).experiment_id])
-    (parent,) = (run.info.run_id for run in runs if run.info.run_name == out.name)
-    assert {run.info.run_name for run in runs if run.data.tags.get("mlflow.parentRunId") == parent} == {
-        "fold0",
-        "fold1",
-    }
 
     program = "import sys, dcmm_monai.cli as cli; cli.main(sys.argv[1:]); assert 'torch' not in sys.modules"
     command = [sys.executable, "-c", program, "compare", out, out / "prototype_inference"]

@@ -1,18 +1,17 @@
-import shutil
+"""The `explain` command."""
+
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pydicom
 import pytest
 
-from dcmm_monai.errors import UserError
-from dcmm_monai.files import read_json, write_json
-from dcmm_monai.images.volume_files import open_volume
+from dcmm_monai import Model, train
+from dcmm_monai.files import read_json
 from dcmm_monai.runs.bundle import Bundle
-from dcmm_monai.workflows.explain import explain_case
-from dcmm_monai.workflows.train import train
 
 SCRIPTS = Path(__file__).resolve().parents[2] / "scripts"
 
@@ -31,74 +30,78 @@ def results(folder):
     return (folder / "explanation.html").read_text(encoding="utf-8"), row
 
 
-def test_a_centre_in_empty_air_is_flagged_everywhere(tiny_run, first_case, dcmm_monai, tmp_path):
-    image = first_case("lidc_hiervit").image
-    volume = open_volume(image)
-    plane = volume.read([volume.shape[0] // 2])[0]
-    centre = volume.to_patient([volume.shape[0] // 2, *divmod(plane.argmin(), plane.shape[1])])
-    words = ("explain", tiny_run("lidc_hiervit"), image, "--output-dir", tmp_path / "out")
-    printed = dcmm_monai(*words, "--centre", ",".join(map(str, centre)), "--diameter", 4)
-    page, row = results(tmp_path / "out")
-    assert all("lies in empty air" in text for text in (printed, page, row["flags"]))
-    assert f'class="rating">{row["malignancy_pred"]:.1f}<' in page
+def test_the_files_hold_what_the_explanation_does(tiny_run, first_case, dcmm_monai, tmp_path):
+    case = first_case("lidc_hiervit")
+    words = ("explain", tiny_run("lidc_hiervit"), case.image, "--mask", case.regions[0].path, "--output-dir=out")
+    printed = dcmm_monai(*words, "--insist")
+    (page, row), written = results(tmp_path / "out"), read_json(tmp_path / "out/explanation.json")
+    assert written["score"] == pytest.approx(row["malignancy_pred"], abs=1e-4)
+    assert written["score"] == pytest.approx(written["baseline"] + sum(written["terms"].values()))
+    assert all(f"{written['score']:.1f}" in text for text in (printed, page))
+    assert {path.stem for path in (tmp_path / "out/maps").iterdir()} == set(written["maps"]) > {"spiculation"}
+    assert np.load("out/maps/spiculation.npy").ndim == 2
 
-    assert "already holds" in dcmm_monai(*words, "--centre", "0,0,0", "--diameter", 4, status=2)
+    assert "already holds" in dcmm_monai(*words, status=2)
     assert results(tmp_path / "out")[0] == page
 
 
-def test_an_adults_film_is_flagged_and_its_header_stays_off_the_page(tiny_run, shared_data, tmp_path):
+def test_many_cases_get_an_index_and_a_matrix_is_no_table(tiny_run, first_case, dcmm_monai, tmp_path):
+    (tmp_path / "many").mkdir()
+    matrix = Model.load(run := tiny_run("adni_dcmm")).folds[0].prepare(first_case("adni_dcmm")).images[0, 0]
+    for name, values in {"a": matrix, "b": matrix[::-1, ::-1], "c": matrix[:9]}.items():
+        np.savetxt(f"many/{name}.csv", np.abs(values), delimiter=",")
+    assert "Explained 2 cases" in dcmm_monai("explain", run, "many", "--output-dir=all", status=2)
+    assert "c.csv" in pd.read_csv("all/failures.csv")["problem"].item() and (tmp_path / "all/index.html").is_file()
+    dcmm_monai("explain", run, "many/b.csv", "--output-dir=one")
+    assert read_json(tmp_path / "one/explanation.json") == read_json(tmp_path / "all/cases/2/explanation.json")
+
+
+def test_an_adults_film_is_flagged_and_its_header_stays_off_the_page(tiny_run, dcmm_monai, shared_data, tmp_path):
     film = pydicom.dcmread(next((shared_data / "dicom-samples").glob("RG1*")))
     film.PatientAge, film.PatientName, film.StudyDate = "054Y", "Roe^Jane", "20190304"
     film.save_as(tmp_path / "jane-roe.dcm")
-    page, row = results(explain_case(tiny_run("chestxray_dcmm"), tmp_path / "jane-roe.dcm", tmp_path / "out"))
+    dcmm_monai("explain", tiny_run("chestxray_dcmm"), "jane-roe.dcm", "--output-dir=out")
+    page, row = results(tmp_path / "out")
     assert "age is outside the intended" in page and "age is outside the intended" in row["flags"]
     secrets = ("Roe^Jane", "jane-roe", film.StudyDate, film.PatientID, film.StudyInstanceUID, film.SOPInstanceUID)
     assert not any(secret in " ".join(word for word in page.split() if "base64," not in word) for secret in secrets)
 
 
-def test_a_photograph_is_flagged(tiny_run, first_case, tmp_path):
-    photograph = first_case("derm7pt_hiervit").image
-    page, row = results(explain_case(tiny_run("chestxray_dcmm"), photograph, tmp_path / "out"))
-    assert "Do not rely on this result" in page and "image is in colour" in row["flags"]
+def test_a_plain_vits_attention_stands_beside_dcmms(tiny_run, tiny, demo_data, first_case, dcmm_monai, tmp_path):
+    name, places = "chestxray_dcmm", {"output_dir": "vit", "epochs": 1, "baseline": "vit"}
+    train(name, dataset_dir=demo_data(name), **tiny(name) | places)
+    dcmm_monai("explain", tiny_run(name), first_case(name).image, "--output-dir=out", "--compare-with=vit")
+    assert "plain ViT" in results(tmp_path / "out")[0] and not (tmp_path / "vit/atlas.html").exists()
+    words = ("explain", tiny_run("adni_dcmm"), first_case("adni_dcmm").image, "--output-dir=other")
+    assert "predicts diagnosis (NORMAL, PNEUMONIA), not" in dcmm_monai(*words, "--compare-with=vit", status=2)
 
 
-def test_a_plain_vits_attention_stands_beside_dcmms(tiny_run, tiny, demo_data, first_case, tmp_path):
-    name, places = "chestxray_dcmm", {"output_dir": str(tmp_path / "vit"), "epochs": 1, "baseline": "vit"}
-    vit = train(Bundle.open(name, overrides=tiny(name) | places | {"dataset_dir": str(demo_data(name))}))
-    page, _ = results(explain_case(tiny_run(name), first_case(name).image, tmp_path / "out", compare_with=vit))
-    assert "A plain ViT’s attention" in page and not (vit / "atlas.html").exists()
-    with pytest.raises(UserError, match=r"predicts diagnosis \(NORMAL, PNEUMONIA\), not"):
-        explain_case(tiny_run("adni_dcmm"), first_case("adni_dcmm").image, tmp_path / "other", compare_with=vit)
-
-
-def test_mistakes_are_named_and_leave_nothing(tiny_run, first_case, tmp_path):
-    nodules, chests, folds = tiny_run("lidc_hiervit"), tiny_run("chestxray_dcmm"), tmp_path / "folds"
+def test_mistakes_are_named_and_leave_nothing(tiny_run, first_case, dcmm_monai, tmp_path):
+    nodules, chests = tiny_run("lidc_hiervit"), tiny_run("chestxray_dcmm")
     nodule, film = first_case("lidc_hiervit"), first_case("chestxray_dcmm").image
-    mask, sphere = {"mask": nodule.regions[0].path}, {"centre": (0, 0, 9000), "diameter": 8}
-    shutil.copytree(chests / "configs", folds / "configs")
-    write_json(folds / "configs/metadata.json", read_json(chests / "configs/metadata.json") | {"members": ["fold-0"]})
-    for run, image, options, message in [
-        (nodules, nodule.image, {}, "give --mask, or --centre"),
-        (nodules, nodule.image, mask | sphere, "not both"),
-        (nodules, nodule.image, {"diameter": 8}, "go together"),
-        (nodules, nodule.image, sphere | {"centre": (0, float("nan"), 0)}, "three numbers"),
-        (nodules, nodule.image, sphere, "lies outside the scan"),
-        (nodules, nodule.image, {"mask": tmp_path / "absent.nii"}, "no such file"),
-        (nodules, nodule.image, mask | {"dicom": True}, "DICOM"),
-        (chests, film, sphere, "reads the whole image"),
-        (chests, film.parent, {}, "is a folder"),
-        (chests, tmp_path / "absent.png", {}, "no such file"),
-        (chests, film, {"compare_with": chests}, "--baseline vit"),
-        (folds, film, {}, "is a cross-validation.*fold-0"),
-        (tmp_path, film, {}, "not a run"),
+    mask, sphere = f"--mask={nodule.regions[0].path}", ["--centre=0,0,9000", "--diameter=8"]
+    for words, message in [
+        ([nodules, nodule.image], "give a mask"),
+        ([nodules, nodule.image, mask, *sphere], "not allowed with"),
+        ([nodules, nodule.image, mask, "--diameter=8"], "mark in one way"),
+        ([nodules, nodule.image, "--diameter=8"], "mark in one way"),
+        ([nodules, nodule.image, *sphere], "lies outside the scan"),
+        ([nodules, nodule.image, "--mask=absent.nii"], "no such file"),
+        ([nodules, nodule.image, nodule.image, mask], "2 are given"),
+        ([nodules, nodule.image, mask, "--dicom"], "DICOM"),
+        ([nodules, nodule.image, mask, "--target=margin"], "'margin' is not one of malignancy"),
+        ([chests, film, *sphere], "reads the whole image"),
+        ([chests, film, film], "and not 2"),
+        ([chests, film, "--finding=fracture"], "not one of NORMAL, PNEUMONIA"),
+        ([chests, "absent.png"], "no such file"),
+        ([chests, film, "--compare-with", chests], "--baseline vit"),
+        ([chests, film.parent, "--compare-with", chests], "holds many cases"),
+        ([tmp_path, film], "not a run"),
     ]:
-        with pytest.raises(UserError, match=message):
-            explain_case(run, image, tmp_path / "out", **options)
+        assert message in dcmm_monai("explain", *words, "--output-dir=out", status=2)
         assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize(
-    ("script", "option"), [("explain", "--centre"), ("evaluate", "--reference"), ("measure_explanations", "--split")]
-)
+@pytest.mark.parametrize(("script", "option"), [("explain", "--centre"), ("evaluate", "--reference")])
 def test_the_scripts_start(script, option):
     assert option in subprocess.check_output([sys.executable, SCRIPTS / f"{script}.py", "--help"], text=True)

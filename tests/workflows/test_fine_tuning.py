@@ -8,12 +8,12 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from dcmm_monai.engines import Predictor
+from dcmm_monai import Model, train
 from dcmm_monai.errors import UserError
 from dcmm_monai.files import read_json, write_json
 from dcmm_monai.runs.bundle import Bundle
 from dcmm_monai.runs.folder import load_weights
-from dcmm_monai.workflows.train import train
+from tests.runs import kept_inputs
 
 LIDC = "lidc_hiervit"
 
@@ -32,7 +32,7 @@ def fine_tune(dcmm_monai, tiny, tiny_run, tmp_path):
     def run(name, data, *options, **changes):
         dcmm_monai("new", "tuned", "tuned", "--data", data, "--parent", tiny_run(name), *options)
         places = {"dataset_dir": str(data), "output_dir": str(tmp_path / "run")}
-        return train(Bundle.open("tuned", overrides=tiny(name) | places | changes))
+        return train("tuned", **tiny(name) | places | changes).bundle.root
 
     return run
 
@@ -52,6 +52,7 @@ def test_evaluation_against_biopsy(dcmm_monai, tiny_run, biopsies, tmp_path):
     (figures,) = read_json(tmp_path / "out/metrics.json")["per_case"].values()
     assert figures["auc"]["value"] == pytest.approx(roc_auc_score(truth, scored.malignancy_prob_suspicious))
     assert read_json(tmp_path / "out/task.json")["reference_is_outcome"] is True
+    assert all(set(entry["baselines"]).isdisjoint({"reader", "one_reader"}) for entry in figures.values())
 
 
 def test_no_other_labels_stand_in_for_a_missing_reference(dcmm_monai, tiny_run, demo_data):
@@ -64,16 +65,16 @@ def test_no_other_labels_stand_in_for_a_missing_reference(dcmm_monai, tiny_run, 
 def test_without_ratings_the_attributes_stay_the_parents(fine_tune, tiny_run, biopsies, capsys):
     parent, run = tiny_run(LIDC), fine_tune(LIDC, biopsies, "--label", "% biopsy", split_seed=1)
     printed = capsys.readouterr().out
-    assert "Kept from the parent run: " in printed and "Replaced: target_head\n" in printed
+    assert "Kept from the parent run: " in printed and "curves" in printed.partition("Replaced: ")[2].splitlines()[0]
     assert not set(pd.read_csv(run / "predictions.csv").patient_id) & learned_from(parent)
     sources = read_json(run / "lineage.json")["sources"]
     assert len(sources) == 2 and sources[0] == read_json(parent / "lineage.json")["sources"][0]
-    assert not torch.equal(*(load_weights(each)["target_block.mlp.fc1.weight"] for each in (parent, run)))
+    assert load_weights(run)["curves.values"].std() > 0
 
     for by_prototypes in (False, True):
-        models = [Predictor.load(each, prototype_inference=by_prototypes) for each in (parent, run)]
-        cases = models[0].bundle.build("cohort").read_unlabelled(biopsies, models[0].task).cases[:6]
-        before, after = (model.predict(cases).cases for model in models)
+        models = [Model.load(each, prototype_inference=by_prototypes) for each in (parent, run)]
+        cases = models[0].read(biopsies).cases[:6]
+        before, after = (model.predict(cases, insist=True) for model in models)
         columns = [name for name in before if name.startswith(tuple(a.name for a in models[0].task.attributes))]
         assert len(columns) > 16 and "biopsy_prob_Malignant" in after
         pd.testing.assert_frame_equal(before[columns], after[columns], check_exact=True)
@@ -103,7 +104,37 @@ def test_a_demos_child_is_a_demo_and_gets_all_its_data(dcmm_monai, tiny, tiny_ru
     images = sorted(demo_data("chestxray_dcmm").rglob("*.jpeg"))[:30]
     pd.DataFrame({"image": images, "label": list("abc") * 10}).to_csv("t.csv", index=False)
     dcmm_monai("new", "tuned", "tuned", "--data", "t.csv", "--parent", "parent", "--one-image-per-patient")
-    run = train(Bundle.open("tuned", overrides=tiny(name) | {"dataset_dir": "t.csv", "epochs": 1}))
+    run = train("tuned", **tiny(name) | {"dataset_dir": "t.csv", "epochs": 1}).bundle.root
     assert run.name.startswith("tuned-demo-") and Bundle.open(run).metadata["demo"]
     assert "DEMO run" in capsys.readouterr().out
     assert len(pd.read_csv(run / "splits.csv")) == 30
+
+
+@pytest.fixture
+def returning(tiny_run, tmp_path):
+    """New films of 40 patients, of whom the first 20 have the identifiers of the parent's."""
+    table = pd.read_csv(kept_inputs.films(tmp_path / "films", 2, 40))
+    table.loc[:19, "patient_id"] = sorted(learned_from(tiny_run("chestxray_dcmm")))[:20]
+    table.to_csv(path := tmp_path / "films" / "cases.csv", index=False)
+    return path, set(table.patient_id[:20])
+
+
+@pytest.mark.parametrize("other_numbering", [False, True])
+def test_a_patient_with_a_parents_identifier_is_no_test_case(fine_tune, returning, capsys, other_numbering):
+    run = fine_tune("chestxray_dcmm", returning[0], epochs=1, other_numbering=other_numbering)
+    assert bool(set(pd.read_csv(run / "predictions.csv").patient_id) & returning[1]) == other_numbering
+    assert ("20 patients have the identifier of one of the parent" in capsys.readouterr().out) != other_numbering
+
+
+def test_nor_is_one_evaluated_unless_the_numbering_is_another(dcmm_monai, tiny_run, returning):
+    words = ("evaluate", tiny_run("chestxray_dcmm"), returning[0])
+    assert "20 of them only share an identifier" in dcmm_monai(*words, "--output-dir=own")
+    assert not set(pd.read_csv("own/predictions.csv").patient_id) & returning[1]
+    dcmm_monai(*words, "--output-dir=other", "--other-numbering")
+    assert len(pd.read_csv("other/predictions.csv")) == 40
+
+
+def test_a_model_without_its_lineage_says_that_overlap_is_unchecked(dcmm_monai, tiny_run, returning, tmp_path):
+    (shutil.copytree(tiny_run("chestxray_dcmm"), tmp_path / "run") / "lineage.json").unlink()
+    assert "could not be checked" in dcmm_monai("evaluate", "run", returning[0], "--output-dir=out")
+    assert "could not be checked" in (tmp_path / "out/report.html").read_text(encoding="utf-8")

@@ -7,18 +7,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dcmm_monai import Nodule, UserError, train
 from dcmm_monai.cohorts import Thinning
 from dcmm_monai.cohorts.cohort import Case, Cohort
-from dcmm_monai.engines import Predictor
-from dcmm_monai.engines.batches import truth_of
-from dcmm_monai.explain import explain
+from dcmm_monai.engines.datasets import truth_of
 from dcmm_monai.files import read_json
 from dcmm_monai.images.markings import locate
 from dcmm_monai.images.regions import MaskFile
 from dcmm_monai.images.volume_files import open_volume
 from dcmm_monai.networks import Loss, Output
 from dcmm_monai.runs.bundle import Bundle
-from dcmm_monai.workflows.train import train
 
 
 def cohort_of(task, count):
@@ -34,9 +32,9 @@ def test_what_is_unlabelled_has_no_part_in_the_loss(task_kinds):
     torch.manual_seed(0)
     scores, logits = torch.randn(5, 8, requires_grad=True), torch.randn(5, 1, 8, 8, requires_grad=True)
     masks, outlined, loss = (torch.rand(5, 1, 8, 8) > 0.5).float(), torch.arange(5) < 4, Loss(mask_loss="dice")
-    loss.bind([1, 1, 6], truth)
+    loss.bind(task, truth)
     whole = loss(Output(scores, scores, mask=logits), truth, masks, outlined)
-    part = loss(Output(scores[:4], scores, mask=logits[:4]), truth[torch.arange(4)], masks[:4], outlined[:4])
+    part = loss(Output(scores[:4], scores, mask=logits[:4]), truth_of(rated, task), masks[:4], outlined[:4])
     assert torch.allclose(whole["attributes"], part["attributes"]) and torch.allclose(whole["mask"], part["mask"])
     sum(whole.values()).backward()
     assert scores.grad[4, 0] != 0 and not scores.grad[4, 1:].any() and not logits.grad[4].any()
@@ -49,20 +47,21 @@ def train_with_measurements(table, every, overrides):
         place = [*volume.to_patient(marking.centre), marking.diameter]
         table.loc[index, ["centre_x", "centre_y", "centre_z", "diameter_mm", "mask"]] = [*place, ""]
     table.to_csv("table.csv", index=False)
-    return train(Bundle.open("lidc_hiervit", overrides=overrides | {"dataset_dir": "table.csv", "epochs": 1}))
+    return train("lidc_hiervit", **overrides | {"dataset_dir": "table.csv", "epochs": 1})
 
 
 def test_a_model_that_saw_no_mask_draws_no_outline(demo_nodules, tiny):
-    predictor = Predictor.load(train_with_measurements(demo_nodules[:60].copy(), 1, tiny("lidc_hiervit")))
-    case = predictor.bundle.build("cohort").read(Path("table.csv"), predictor.task).cases[0]
-    assert predictor.network.decoder is None
-    assert explain(predictor, case).nodule.outline is None
+    model = train_with_measurements(demo_nodules[:40].copy(), 1, tiny("lidc_hiervit"))
+    why = model.explain(case := model.read("table.csv").cases[0])
+    assert why.has_result and why.outline is None and why.measurements == {}
+    with pytest.raises(UserError, match="give a diameter too"):
+        model.explain(Nodule(case.image, centre=case.regions[0].centre))
 
 
 def test_missing_ratings_and_masks_drop_out_of_the_metrics(demo_nodules, tiny):
     task, table = Bundle.open("lidc_hiervit").task, demo_nodules[:60].assign(internal_structure=np.nan)
     table.loc[::2, [label.name for label in task.attributes]] = np.nan
-    run = train_with_measurements(table, 3, tiny("lidc_hiervit"))
+    run = train_with_measurements(table, 3, tiny("lidc_hiervit")).bundle.root
 
     scored = pd.read_csv(run / "predictions.csv").merge(table, left_on="case_id", right_on="nodule_id")
     metrics, rated = read_json(run / "metrics.json"), scored.dropna(subset="margin")

@@ -10,6 +10,7 @@ import pytest
 import torch
 from mlflow import MlflowClient
 
+from dcmm_monai.runs.shipped import SHIPPED
 from tests.commands import Child, free_port, monai_words
 
 if sys.platform != "linux":
@@ -26,7 +27,8 @@ def assert_same_cases(one, two, tolerance):
 
 def test_torchrun_gives_one_run_whose_push_searched_every_ranks_cases(training, monai_run, tmp_path):
     """With a rate of 0 the weights stay the seed's, so one rank and two must choose the very same prototypes."""
-    arguments = partial(training, "derm7pt_hiervit", **{"optimizer#lr": 0.0, "epochs": 1})
+    configs = [SHIPPED / "derm7pt_hiervit" / "configs" / name for name in ("train.json", "paper.json")]
+    arguments = partial(training, "derm7pt_hiervit", config=configs, **{"optimizer#lr": 0.0, "epochs": 1})
     monai_run(**arguments(tmp_path / "one"))
     options = arguments(None, tracking_uri=None)
     launcher = [
@@ -51,7 +53,7 @@ def test_torchrun_gives_one_run_whose_push_searched_every_ranks_cases(training, 
 
 def test_two_ranks_take_the_steps_of_one(training, monai_run, tmp_path):
     """Without what is drawn at random or taken over a whole batch, the halves' gradients average to the whole's."""
-    plain = {"augmentation": [], "network_def#drop_path": 0.0, "network_def#formulation": "paper"}
+    plain = {"augmentation": [], "leave_out": "null", "network_def#drop_path": 0.0, "network_def#formulation": "paper"}
     arguments, port = partial(training, "chestxray_dcmm", **plain), free_port()
     monai_run(**arguments(tmp_path / "one"))
     ranks = [Child(tmp_path / f"{n}.log", partial(as_rank, n, 2, port), **arguments(tmp_path / "two")) for n in (0, 1)]

@@ -15,6 +15,7 @@ from mlflow import MlflowClient
 from dcmm_monai.cohorts.demos.nodules import write_demo_nodules
 from dcmm_monai.engines import Predictor
 from dcmm_monai.errors import UserError
+from dcmm_monai.files import read_json
 from dcmm_monai.runs.bundle import Bundle
 from tests.commands import Child
 
@@ -26,10 +27,10 @@ from tests.mishaps import fill_disk_at, list_moments, signal_at
 
 @pytest.fixture(scope="module")
 def arguments(training, tmp_path_factory):
-    """HierViT on a few nodules, with pushes between its four epochs of five steps."""
+    """HierViT on a few nodules, for four epochs of five steps, with a running mean of its weights."""
     data = tmp_path_factory.mktemp("nodules")
     write_demo_nodules(data, Bundle.open("lidc_hiervit").task, patients=16)
-    short = {"epochs": 4, "batch_size": 8, "sampler#max_samples": 40, "push#warmup_epochs": 1, "push#every": 2}
+    short = {"epochs": 4, "batch_size": 8, "sampler#max_samples": 40, "average": 0.3}
     return partial(training, "lidc_hiervit", dataset_dir=data, checkpoint_seconds=0, resume="true", **short)
 
 
@@ -76,6 +77,19 @@ def test_killed_at_twenty_moments(arguments, unbroken, tmp_path):
     assert_same(run, reference)
     (record,) = [record for record in records(arguments, run) if record.info.status == "FINISHED"]
     assert "test/per_case/malignancy/mae" in record.data.metrics
+
+
+def test_a_kill_between_pushes_and_during_the_patience_of_an_early_stop(arguments, tmp_path):
+    """No epoch counts as better than the first, so the training ends after the third."""
+    stop = {"_target_": "EarlyStopHandler", "patience": 2, "score_function": "$lambda engine: 1.0"}
+    config = arguments(None)["config"]
+    paper = {"config": [config, config.with_name("paper.json")], "network_def#decoder_depth": 1}
+    own, run = partial(arguments, handlers=[stop], **paper, **{"push#warmup_epochs": 1}), tmp_path / "killed"
+    Child(tmp_path / "log", None, **own(tmp_path / "whole")).ends_with(0)
+    Child(tmp_path / "log", partial(signal_at, run, "step 12", signal.SIGKILL), **own(run)).ends_with(-9)
+    assert "Resuming after epoch 2" in Child(tmp_path / "log", None, **own(run)).ends_with(0)
+    assert len(read_json(run / "metrics.json")["epochs"]) == 3
+    assert_same(run, tmp_path / "whole")
 
 
 def test_ctrl_c_a_scheduler_and_a_full_disk(arguments, unbroken, tmp_path):
@@ -129,7 +143,7 @@ def test_other_settings_or_data_are_refused(arguments, stopped, unbroken, monai_
 def test_a_damaged_or_foreign_checkpoint_is_an_error(arguments, stopped, monai_run, tmp_path):
     checkpoint = shutil.copytree(stopped, tmp_path / "run") / "unfinished" / "checkpoint.pt"
     whole, state = checkpoint.read_bytes(), torch.load(checkpoint)
-    weights = state["network"]["target_head.weight"].numpy().tobytes()
+    weights = state["network"]["encoder.pos_embed"].numpy().tobytes()
     for damaged in (b"", whole[:-500], whole.replace(weights, weights[::-1])):
         checkpoint.write_bytes(damaged)
         assert "checkpoint.pt: damaged" in monai_run(status=2, **arguments(tmp_path / "run"))

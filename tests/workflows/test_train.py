@@ -1,5 +1,10 @@
+import re
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -8,14 +13,18 @@ import pytest
 import torch
 from PIL import Image
 
+from dcmm_monai import Model
 from dcmm_monai.cohorts import split_cohort
-from dcmm_monai.engines import Predictor
-from dcmm_monai.engines.evaluator import Evaluator
+from dcmm_monai.engines import ValidationScore
 from dcmm_monai.engines.fitting import Fitting
+from dcmm_monai.engines.scoring import Scorer
 from dcmm_monai.files import read_json, write_json
+from dcmm_monai.networks.encoders import ViTEncoder
 from dcmm_monai.runs.bundle import Bundle
 from dcmm_monai.runs.shipped import SHIPPED
-from dcmm_monai.workflows.train import _with_baseline
+from dcmm_monai.workflows.starting import with_encoder
+from tests.commands import monai_words
+from tests.runs import kept_inputs
 
 
 @pytest.fixture
@@ -51,8 +60,8 @@ def refusal(training, monai_run, tmp_path):
         ("epochs", 0, "--epochs is 0"),
         ("fold", 5, "numbered from 0"),
         ("device", "gpu", "--device is 'gpu'"),
-        ("baseline", "resnet", "must be one of vit"),
-        ("pretrained", "absent.pt", "pass --pretrained FILE"),
+        ("baseline", "no_such_net", "must be one of vit"),
+        ("pretrained", "absent.pt", "pass --pretrained FOLDER/model.safetensors"),
         ("bundle_root", "absent", "holds no bundle"),
         ("output_dir", SHIPPED / "chestxray_dcmm" / "run", "among the shipped bundles"),
         ("cache_dir", SHIPPED / "cache", "among the shipped bundles"),
@@ -125,15 +134,17 @@ def test_a_runs_records_agree(tiny_run, name):
     assert len(source["patients"]) == splits["patient_id"][~tested].nunique()
 
 
-@pytest.mark.parametrize(("changes", "kept"), [({}, 5), ({"schedule": "null"}, 2)])
+@pytest.mark.parametrize(
+    ("changes", "kept"), [({"schedule#warmup": 0.1}, 5), ({"schedule": "null", "average": 0.5}, 2)]
+)
 def test_the_best_epoch_is_kept_once_the_rate_has_fallen(training, monai_run, monkeypatch, tmp_path, changes, kept):
     losses, weights = [3, 1, 2, 2.5, 1.5, 1.8], []
 
-    def validate(self):
-        weights.append(self.network.target_head.weight.detach().clone())
-        return {"val/loss": losses[len(weights) - 1]}
+    def validate(self, scorer, outputs):
+        weights.append(scorer.network.target_head.weight.detach().clone())
+        return {"loss": losses[len(weights) - 1]}
 
-    monkeypatch.setattr(Fitting, "_validate", validate)
+    monkeypatch.setattr(ValidationScore, "_figures", validate)
     monai_run(**training("chestxray_dcmm", "run", epochs=6, **{"sampler#max_samples": 32}, **changes))
     assert read_json(tmp_path / "run" / "metrics.json")["best_epoch"] == kept
     assert torch.equal(torch.load(tmp_path / "run/models/model.pt")["target_head.weight"], weights[kept - 1])
@@ -145,18 +156,20 @@ def test_a_loss_that_turns_nan_stops_the_run(training, monai_run, tmp_path):
 
 
 def test_while_tuning_no_test_case_meets_the_network(training, monai_run, tiny_run, tmp_path, monkeypatch):
-    reference, scored, iteration = tiny_run("derm7pt_hiervit"), set(), Evaluator._iteration
+    reference, scored, score = tiny_run("derm7pt_hiervit"), set(), Scorer.score
 
-    def watched(self, engine, pack):
-        scored.update(case.split for case, _ in pack)
-        return iteration(self, engine, pack)
+    def watched(self, items, *wanted):
+        results = score(self, items, *wanted)
+        scored.update(item.case.split for item in results)
+        return results
 
-    monkeypatch.setattr(Evaluator, "_iteration", watched)
+    monkeypatch.setattr(Scorer, "score", watched)
     monai_run(**training("derm7pt_hiervit", "run", score_test="false"))
-    assert scored == {"train", "val"}
+    assert scored == {"val"}
     assert read_json(tmp_path / "run" / "metrics.json")["scored"] == "validation"
     # So test cases chose nothing: not the epoch, a prototype, the calibration or the threshold.
-    assert (tmp_path / "run/models/model.pt").read_bytes() == (reference / "models/model.pt").read_bytes()
+    for file in ("models/model.pt", "models/calibration.json"):
+        assert (tmp_path / "run" / file).read_bytes() == (reference / file).read_bytes()
 
 
 def test_a_demo_learns_and_says_what_it_is(training, monai_run, tmp_path):
@@ -176,18 +189,77 @@ def test_a_config_kept_elsewhere_needs_its_bundle(training, monai_run, refusal, 
     assert read_json(tmp_path / "run" / "configs" / "train.json")["epochs"] == 1
 
 
-@pytest.mark.parametrize("baseline", ["vit", "sbm", "deit", "swin", "maxvit", "convit"])
-def test_a_baseline_is_one_override(training, monai_run, demo_data, tmp_path, baseline):
-    few = {"epochs": 1, "batch_size": 2, "sampler#max_samples": 2, "tracking_uri": "none://"}
-    monai_run(**training("chestxray_dcmm", "run", baseline=baseline, **few))
-    predictor = Predictor.load(tmp_path / "run")
-    assert baseline in getattr(predictor.network, "architecture", type(predictor.network).__name__.lower())
-    tested = pd.read_csv(tmp_path / "run" / "predictions.csv").set_index("case_id").filter(like="_prob_")[:2]
-    cases = predictor.bundle.build("cohort").read(demo_data("chestxray_dcmm"), predictor.task).cases
+@pytest.mark.parametrize(
+    ("name", "baseline"),
+    [
+        *(("chestxray_dcmm", baseline) for baseline in ("vit", "sbm", "deit", "timm/resnet10t.c3_in1k")),
+        *(("lidc_hiervit", baseline) for baseline in ("vit", "test_resnet")),
+        ("derm7pt_hiervit", "test_convnext"),
+    ],
+)
+def test_a_baseline_is_one_override(training, monai_run, demo_nodules, tmp_path, name, baseline):
+    few = {"epochs": 1, "batch_size": 2, "sampler#max_samples": 2, "tracking_uri": "none://", "map_cases": 0}
+    if name == "lidc_hiervit":
+        demo_nodules[:24].to_csv(few.setdefault("dataset_dir", "nodules.csv"), index=False)
+    monai_run(**(arguments := training(name, "run", baseline=baseline, **few)))
+    model = Model.load(tmp_path / "run")
+    assert baseline.removeprefix("timm/") in str(model.bundle.config["network_def"]).lower()
+    tested = pd.read_csv(tmp_path / "run" / "predictions.csv", dtype={"case_id": str}).set_index("case_id")
+    cases = model.bundle.build("cohort").read(Path(arguments["dataset_dir"]), model.task).cases
     torch.manual_seed(1)
-    again = predictor.predict(case for case in cases if case.case_id in tested.index).cases
-    np.testing.assert_allclose(again[tested.columns], tested, atol=1e-4)
+    again = model.predict([case for case in cases if case.case_id in tested.index[:2]]).filter(like="_prob_")
+    np.testing.assert_allclose(again, tested[again.columns][:2], atol=1e-4)
     shutil.rmtree(tmp_path / "run")
+
+
+def test_a_frozen_encoders_features_are_computed_once(training, monai_run, monkeypatch, tmp_path):
+    whole, stem = [], ViTEncoder.stem
+
+    def counted(self, pixels, keep=None, trace=None):
+        if trace is None:  # as only the cache asks
+            whole.append(len(pixels))
+        assert not torch.is_grad_enabled(), "a training step ran the frozen blocks"
+        return stem(self, pixels, keep, trace)
+
+    monkeypatch.setattr(ViTEncoder, "stem", counted)
+    table, frozen = kept_inputs.lesions(tmp_path / "data", 0, 30), {"network_def#frozen": "all", "views": 2}
+    own = partial(training, "derm7pt_hiervit", dataset_dir=table, cache_dir="cache", epochs=3, **frozen)
+    monai_run(**own("first"))
+    splits = pd.read_csv("first/splits.csv")
+    assert sum(whole) == len(splits) + (splits.split == "train").sum()
+    whole.clear()
+    monai_run(**own("another head", **{"network_def#features": 5}))
+    assert not whole
+    tested = pd.read_csv("first/predictions.csv").set_index("case_id").filter(like="_prob_")
+    again = Model.load("first").predict(table).set_index("case_id").loc[tested.index, tested.columns]
+    np.testing.assert_allclose(again, tested, atol=2e-3)
+    monai_run(**own("other weights", seed=1))
+    assert sum(whole) >= len(splits)
+
+
+@pytest.mark.parametrize("name", ["lidc_hiervit", "chestxray_dcmm"])
+def test_source_files_may_move_during_training(training, monai_run, monkeypatch, tmp_path, name):
+    table = (kept_inputs.nodules if name == "lidc_hiervit" else kept_inputs.films)(tmp_path / "data", 0, 30)
+    run = Fitting.run
+    monkeypatch.setattr(Fitting, "run", lambda *given: (table.parent.rename("elsewhere"), run(*given)))
+    monkeypatch.setattr("dcmm_monai.runs.cache.MEMORY_BUDGET", 0)
+    monai_run(**training(name, "run", dataset_dir=table, epochs=1))
+    assert "data:image" in (tmp_path / "run/report.html").read_text(encoding="utf-8")
+    assert pd.read_csv("run/predictions.csv").filter(like="_prob_").notna().any(axis=None)
+
+
+def test_no_case_of_the_finding_stops_the_run(refusal, tmp_path):
+    table = kept_inputs.films(tmp_path / "data", 0, 30)
+    pd.read_csv(table).assign(label="NORMAL").to_csv(table, index=False)
+    assert "PNEUMONIA" in refusal("chestxray_dcmm", dataset_dir=table).upper()
+
+
+def test_the_quickstarts_command_prints_no_warning(tiny, tmp_path):
+    small = {key: value for key, value in tiny("lidc_hiervit").items() if key not in ("cache_dir", "tracking_uri")}
+    words = monai_words(SHIPPED / "lidc_hiervit" / "configs" / "train.json", small | {"precision": None, "epochs": 1})
+    done = subprocess.run([sys.executable, "-m", "monai.bundle", *words], capture_output=True, text=True)
+    assert done.returncode == 0 and "DEMO run" in done.stdout, done.stderr
+    assert not re.search(r"warn|deprecat|error", done.stdout + done.stderr, re.IGNORECASE)
 
 
 @pytest.mark.parametrize("overlay", [[], ["paper.json"]])
@@ -195,7 +267,7 @@ def test_a_timm_baseline_gets_its_own_weights_unless_others_are_asked_for(tmp_pa
     def weights(root, **changes):
         overlays = [root / "configs" / name for name in overlay]
         bundle = Bundle.open(root, overlays=overlays, overrides={"baseline": "deit"} | changes)
-        return _with_baseline(bundle).config["pretrained"]
+        return with_encoder(bundle).config["pretrained"]
 
     assert weights(SHIPPED / "chestxray_dcmm") == "timm/deit_small_patch16_224.fb_in1k"
     assert weights(SHIPPED / "chestxray_dcmm", pretrained="mine.pt") == "mine.pt"

@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from dcmm_monai import Model
 from dcmm_monai.files import read_json
 from dcmm_monai.runs.shipped import SHIPPED
+from tests.commands import Child
 
 
 @pytest.mark.parametrize("files", [["evaluate.json"], ["train.json", "evaluate.json"]])
@@ -64,10 +66,27 @@ def test_a_nodule_scores_the_same_from_dicom_and_from_nifti_in_any_orientation(s
     pd.testing.assert_frame_equal(ratings[1], ratings[2], atol=1e-4)
 
 
-def test_a_matrix_of_another_atlas_is_flagged(tiny_run, monai_run, tmp_path):
+def test_a_matrix_of_another_atlas_is_refused_or_if_it_is_padded_flagged(tiny_run, monai_run, tmp_path):
     (folder := tmp_path / "matrices").mkdir()
     for count in (84, 90):
         np.save(folder / f"{count}.npy", np.random.default_rng(0).random((count, count)))
-    monai_run(tiny_run("adni_dcmm") / "configs" / "inference.json", dataset_dir=folder, output_dir="out")
+    output = monai_run(tiny_run("adni_dcmm") / "configs" / "inference.json", 2, dataset_dir=folder)
+    assert "84.npy: has 84 regions, and the model is for matrices of 90" in output and "Scored 1 case" in output
+    monai_run(tiny_run("adni_dcmm", paper=True) / "configs" / "inference.json", dataset_dir=folder, output_dir="out")
     smaller, usual = pd.read_csv("out/predictions.csv")["flags"].fillna("")
     assert "84 regions, and those that the model was trained on had 90" in smaller and "regions" not in usual
+
+
+@pytest.mark.parametrize("config", ["evaluate.json", "inference.json"])
+def test_two_jobs_do_not_share_a_folder(tiny_run, demo_data, monai_run, monkeypatch, tmp_path, config):
+    """The second starts while the first is scoring."""
+    config, places = tiny_run("adni_dcmm") / "configs" / config, {"dataset_dir": demo_data("adni_dcmm")}
+    places["output_dir"], score, second = tmp_path / "out", Model.score, []
+
+    def meanwhile(*arguments):
+        second.append(Child(tmp_path / "log", None, config, **places).ends_with(2))
+        return score(*arguments)
+
+    monkeypatch.setattr(Model, "score", meanwhile)
+    monai_run(config, **places)
+    assert "another process is writing into it" in second[0] and (tmp_path / "out/predictions.csv").is_file()
