@@ -172,10 +172,18 @@ class TimmEncoder(Encoder):
         return state
 
     def timm_weights(self, source: str) -> dict[str, Tensor]:
-        """timm fits them to our input's channels, size and patches."""
+        """timm fits them to our input's channels, size and patches.
+
+        Where it drops a classifier itself, it also overlooks every tensor that is missing or left over.
+        """
+        heads = {name.partition(".")[0] for name in to_2tuple(self.config.classifier or "")}
+        with torch.device("meta"):
+            own = self.timm_model().state_dict()
         state = self.adapted(pretrained_state(source))
+        state = {name: value for name, value in state.items() if name in own or name.partition(".")[0] not in heads}
         try:
-            return self.timm_model(pretrained=True, pretrained_cfg_overlay={"state_dict": state}).state_dict()
+            overlay = {"state_dict": state, "num_classes": 0, "label_offset": 0}
+            return self.timm_model(pretrained=True, pretrained_cfg_overlay=overlay).state_dict()
         except (KeyError, RuntimeError) as error:
             raise UserError(
                 f"The pretrained weights {source!r} are not those of {self.options.architecture} "
