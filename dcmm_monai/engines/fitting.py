@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ignite.engine import Events
+from monai.handlers import EarlyStopHandler, ValidationHandler
 
 from dcmm_monai.engines.evaluator import Evaluator
 from dcmm_monai.engines.push import Push
@@ -15,17 +16,15 @@ from dcmm_monai.errors import UserError
 from dcmm_monai.networks import HierViT
 from dcmm_monai.runs.folder import load_checkpoint, save_tensors
 
+_OF_THE_KEY_METRIC = ("key_metric_name", "best_metric", "best_metric_epoch")
+
 
 class Fitting:
     """The best epoch is the one with the highest key metric."""
 
     def __init__(self, trainer: Trainer, evaluator: Evaluator, push: Push | None) -> None:
-        self.trainer, self.evaluator, self.network, self.hardware = (
-            trainer,
-            evaluator,
-            trainer.network,
-            trainer.hardware,
-        )
+        self.trainer, self.evaluator = trainer, evaluator
+        self.network, self.hardware = trainer.network, trainer.hardware
         learning = isinstance(self.network, HierViT) and any(bank.vectors.requires_grad for bank in self.network.banks)
         if learning and push is None:
             raise UserError("push is missing from the config, and without it prototypes would not be real cases")
@@ -34,6 +33,14 @@ class Fitting:
         self.history: list[dict[str, float]] = []
         for handler in evaluator.val_handlers:
             tell_trainer(handler, trainer)
+        # The zoo's configs validate through a handler. Here that would be a second time in each epoch.
+        trainer.train_handlers = [
+            handler
+            for handler in trainer.train_handlers
+            if not (isinstance(handler, ValidationHandler) and handler.validator is evaluator)
+        ]
+        handlers = (*trainer.train_handlers, *evaluator.val_handlers)
+        self.early_stops = [handler for handler in handlers if isinstance(handler, EarlyStopHandler)]
 
     def run(self, checkpoint: Path, seconds: float, log: Callable[[dict[str, float], int], None]) -> None:
         """Train, or go on from `checkpoint`, which is written at most every so many `seconds`.
@@ -57,8 +64,9 @@ class Fitting:
         state, validated = self.trainer.state, self.evaluator.state
         self.trainer.swap_average()
         self.evaluator.run(state.epoch)
-        if not math.isfinite(score := float(validated.metrics[validated.key_metric_name])):
-            raise UserError(f"The validation loss turned NaN in epoch {state.epoch}. Try a lower --optimizer#lr.")
+        key_metric = validated.key_metric_name
+        if not math.isfinite(score := float(validated.metrics[key_metric])):
+            raise UserError(f"{key_metric} turned NaN in epoch {state.epoch}. Try a lower --optimizer#lr.")
         if better := (rank := (self._settled(state.epoch), score)) > self.best["rank"]:
             weights = {name: value.to("cpu", copy=True) for name, value in self.network.state_dict().items()}
             self.best = {"rank": rank, "epoch": state.epoch, "weights": weights}
@@ -69,16 +77,13 @@ class Fitting:
         figures |= {f"val/{name.removeprefix('val_')}": value for name, value in validated.metrics.items()}
         self.history.append({name: float(value) for name, value in figures.items() if isinstance(value, int | float)})
         state.metrics |= validated.metrics
-        state.key_metric_name = validated.key_metric_name
+        vars(state).update({key: getattr(validated, key) for key in _OF_THE_KEY_METRIC})
         log(self.history[-1], state.epoch)
         communities = figures.get("val/communities_in_use")
+        name, value = ("validation loss", figures["val/loss"]) if "val/loss" in figures else (key_metric, score)
         self.hardware.say(
             f"Epoch {state.epoch}/{state.max_epochs}: training loss {figures.get('train/loss', math.nan):.4f}, "
-            + (
-                f"validation loss {figures['val/loss']:.4f}"
-                if "val/loss" in figures
-                else f"{state.key_metric_name} {score:.4f}"
-            )
+            + f"{name} {value:.4f}"
             + ("" if communities is None else f", {communities:.1f} communities in use")
             + (" (best so far)" if better and rank[0] else "")
         )
@@ -90,11 +95,24 @@ class Fitting:
         falling = schedule and max(schedule(later / epochs) for later in range(epoch, epochs + 1)) > schedule(1) + 0.3
         return epoch == epochs or not (warming_up or falling)
 
+    def _stops(self) -> list[Any]:
+        """Ignite's part of each `EarlyStopHandler`, which counts the epochs without a gain."""
+        return [handler._handler for handler in self.early_stops]
+
     def _save(self, checkpoint: Path, seconds: float) -> None:
         if self.hardware.rank == 0 and time.monotonic() - self._saved >= seconds:
-            state = {"network": self.network.state_dict(), "optimizer": self.trainer.optimizer.state_dict()}
-            state |= {"averaged": self.trainer.averaged, "stopped": self.trainer.should_terminate}  # type: ignore[dict-item]
-            save_tensors(checkpoint, state | {"best": self.best, "history": self.history})
+            state = {
+                "network": self.network.state_dict(),
+                "optimizer": self.trainer.optimizer.state_dict(),
+                "averaged": self.trainer.averaged,
+                "stopped": self.trainer.should_terminate,
+                "early_stops": [
+                    (stop.counter, stop.best_score and float(stop.best_score)) for stop in self._stops()
+                ],
+                "best": self.best,
+                "history": self.history,
+            }
+            save_tensors(checkpoint, state)
             self._saved = time.monotonic()
 
     def _restore(self, checkpoint: Path) -> bool:
@@ -107,6 +125,12 @@ class Fitting:
             self.best, self.history = state["best"], state["history"]
         except (KeyError, RuntimeError, ValueError) as error:
             raise UserError(f"{checkpoint}: is not a checkpoint of this run") from error
+
+        @trainer.on(Events.STARTED)
+        def restore_patience() -> None:
+            for stop, progress in zip(self._stops(), state.get("early_stops", ()), strict=False):
+                stop.counter, stop.best_score = progress
+
         trainer.state.epoch, trainer.state.iteration = len(self.history), len(self.history) * trainer.state.epoch_length
         self.hardware.say(f"Resuming after epoch {len(self.history)}")
         return state["stopped"]
