@@ -78,9 +78,15 @@ class Input(ABC):
         cells = to_source_grid(np.arange(values.size).reshape(values.shape), *geometry, shape, order=0)
         cells = np.nan_to_num(cells, nan=values.size).astype(np.int32)
         pixels = np.bincount(cells.ravel(), minlength=values.size + 1)[:-1]
+        # A patch that is smaller than a pixel goes to the pixel in which it lies.
+        centres = (np.argwhere(np.ones(values.shape)) + 0.5) * geometry[1] / values.shape - 0.5
+        places = np.rint(centres @ geometry[0][:, :2].T + geometry[0][:, 2]).astype(int)
+        small = (pixels == 0) & ((places >= 0) & (places < shape)).all(1)
         # What padding gives has no place of its own, and is spread over all that was seen.
-        each = values.ravel() / pixels.clip(1) + values.ravel()[pixels == 0].sum() / pixels.sum()
-        return np.append(each, 0).astype(np.float32)[cells]
+        each = values.ravel() / pixels.clip(1) + values.ravel()[(pixels == 0) & ~small].sum() / pixels.sum()
+        drawn = np.append(each, 0).astype(np.float32)[cells]
+        np.add.at(drawn, (places[small, 0], places[small, 1]), values.ravel()[small])
+        return drawn
 
     def body(self, samples: Samples, row: int, grid: tuple[int, int]) -> np.ndarray | None:
         """(h, w), which patches show the patient; None where all do."""
