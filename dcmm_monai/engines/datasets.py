@@ -90,14 +90,19 @@ class SampleDataset(Dataset):
     """The training cases' samples, as dictionaries of tensors. The trainer augments them a batch at a time.
 
     A frozen encoder's features are computed once and cached, which an endless augmentation would not allow. Each
-    sample then has a fixed number of `views`: itself, and augmented copies.
+    sample then has a fixed number of `views`: itself, and augmented copies. With None, nothing is cached.
     """
 
     def __init__(
-        self, data: Prepared, network: Network, augmentation: Sequence[Callable] | None, views: int, hardware: Hardware
+        self,
+        data: Prepared,
+        network: Network,
+        augmentation: Sequence[Callable] | None,
+        views: int | None,
+        hardware: Hardware,
     ) -> None:
-        if type(views) is not int or views < 1:
-            raise UserError(f"--views is {views!r}, but must be a whole number from 1")
+        if views is not None and (type(views) is not int or views < 1):
+            raise UserError(f"--views is {views!r}, but must be a whole number from 1, or null")
         self.cohort, self.cache, self.network, self.hardware = data.cohort, data.cache, network, hardware
         self.cases = self.cohort.part("train")
         self.truth = truth_of(self.cases, self.cohort.task)
@@ -109,9 +114,10 @@ class SampleDataset(Dataset):
         self.with_masks = any(info.outlined.any() for info in infos)
         steps = [*self.cache.preprocessing.random, *(augmentation or ())]
         self.augmentation = Augmentation(steps, network.size_embed is not None)
-        self.views = views if network.encoder.cached and steps else 1
+        self.cached = network.encoder.cached and views is not None
+        self.views = views if views and self.cached and steps else 1
         self._recipe = recipe_of(steps)
-        if network.encoder.cached:
+        if self.cached:
             frozen = (
                 value.detach().cpu().numpy().tobytes()
                 for value in network.encoder.parameters()
@@ -145,7 +151,7 @@ class SampleDataset(Dataset):
 
     def samples(self, case: Case, view: int = 0) -> Samples:
         """Any case of the cohort. Those that are not trained on get their features in float32, as predictions do."""
-        if not self.network.encoder.cached:
+        if not self.cached:
             return self.cache[case]
         hardware = self.hardware if case.split == "train" else self.hardware.exact()
         digest = self.cache.infos[case.case_id].facts["digest"]

@@ -1,5 +1,7 @@
 """The plain top-level keys of a config, checked."""
 
+import uuid
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,10 @@ PATH_KEYS = ("bundle_root", "cache_dir", "dataset_dir", "output_dir", "parent")
 RUNS = Path("runs")
 # A recipe that is taken to other data leaves behind what an experiment held back.
 WHOLE_DATA = {"score_test": True, "thinning": None, "rotate": False, "site_column": None, "other_numbering": False}
+
+
+def new_folder_name(name: str) -> Path:
+    return RUNS.absolute() / f"{name}-{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
 
 
 def path_setting(config: dict[str, Any], key: str) -> Path | None:
@@ -26,7 +32,7 @@ def as_path(value: Any, key: str) -> Path | None:
 def check_settings(config: dict[str, Any]) -> None:
     """Of a training."""
     problems = Problems()
-    least = {"epochs": 1, "batch_size": 1, "folds": 2, "views": 1}
+    least = {"epochs": 1, "batch_size": 1, "folds": 2}
     least |= dict.fromkeys(("seed", "split_seed", "fold", "checkpoint_seconds", "map_cases"), 0)
     for key, lowest in least.items():
         if type(config.get(key)) is not int or not lowest <= config[key] < 2**31:

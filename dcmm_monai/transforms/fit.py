@@ -16,17 +16,23 @@ class FitPictured(SampleTransform):
 
     Args:
         mode: `pad` shows the whole picture between black bars, `crop` its middle, `stretch` all of it, distorted.
+        trim: the share of each side that is first cut off at either end, where frames and labels lie.
     """
 
-    def __init__(self, spatial_size: int | Sequence[int], mode: str = "pad", *, keys: KeysCollection = "image") -> None:
+    def __init__(
+        self, spatial_size: int | Sequence[int], mode: str = "pad", trim: float = 0.0, *, keys: KeysCollection = "image"
+    ) -> None:
         super().__init__(keys=keys)
         if mode not in ("pad", "stretch", "crop"):
             raise UserError(f"FitPictured: mode is pad, stretch or crop, not {mode!r}")
-        self.size = height_and_width(spatial_size)
-        self.mode = mode
+        if not 0 <= trim < 0.5:
+            raise UserError(f"FitPictured: trim is a share from 0 to below 0.5, not {trim}")
+        self.size, self.mode, self.trim = height_and_width(spatial_size), mode, trim
 
     def apply(self, data: Sample) -> Sample:
         sample = dict(data)
+        if self.trim:
+            sample = cut_centre(sample, *_whole(np.array(sample["image"].shape[1:]) * (1 - 2 * self.trim)))
         shape = np.array(sample["image"].shape[1:])
         zooms = self.size / (shape * sample.pop("spacing", 1))
         if self.mode == "crop":
