@@ -2,31 +2,35 @@
 
 import inspect
 import json
-from itertools import accumulate
 from typing import Any
 
+import numpy as np
+import torch
+
 from dcmm_monai import __version__
-from dcmm_monai.engines.predictor import Predictor
-from dcmm_monai.metrics import THRESHOLD_RULE
-from dcmm_monai.runs.kinds import Kind
+from dcmm_monai.engines.predictor import Predictor, joint_calibration
+from dcmm_monai.model import Model
+from dcmm_monai.networks import AdditiveHierViT
+from dcmm_monai.networks.additive import OTHER, SIZE
+from dcmm_monai.networks.curves import Curves
+from dcmm_monai.task import THRESHOLD_RULE, Calibration, Label
 
 FILES = {"torchscript": "model.ts", "onnx": "model.onnx"}
 TOLERANCE = 1e-3
 HOUNSFIELD = "Hounsfield units"
+_MEANINGS = {"scale": "rating on", "classes": "logits of", "range": "number, 0 and 1 at"}
 _DEMO = "DEMO MODEL: trained on generated images. Its results mean nothing for real patients."
-_PICTURE_POOLING = "A case is one image, with weight 1."
-_SLICE_POOLING = (
-    "A case is all the slices of a nodule. Take the weighted mean of their raw scores, then calibrate. A slice's "
-    "weight is its share of the marking's area (of the mask, or of the sphere); each marking's weights sum to 1."
-)
 
 
-def describe(predictor: Predictor, format: str) -> dict[str, Any]:
+def describe(model: Model, format: str) -> dict[str, Any]:
     """The content of `contract.json`."""
-    metadata, task = predictor.bundle.metadata, predictor.task
-    image = metadata["network_data_format"]["inputs"]["image"]
-    hounsfield = predictor.bundle.kind is Kind.NODULES
-    steps = getattr(predictor.preprocessing, "transforms", [predictor.preprocessing])
+    predictor, task, metadata = model.folds[0], model.task, model.bundle.metadata
+    image, hounsfield = predictor.bundle.metadata["network_data_format"]["inputs"]["image"], predictor.input.marked
+    steps, width = predictor.preprocessing.fixed, predictor.network.columns
+    networks = [_network(fold, np.arange(width) + number * width) for number, fold in enumerate(model.folds)]
+    joint = joint_calibration(model.folds)
+    ensemble = {"labels": [_label(label, joint[label.name]) for label in task.labels], "folds": networks}
+    rule = predictor.bundle.metadata.get("threshold_rule", THRESHOLD_RULE)
     return {
         "name": metadata["name"],
         "demo": predictor.demo,
@@ -34,7 +38,7 @@ def describe(predictor: Predictor, format: str) -> dict[str, Any]:
         "intended_use": task.intended_use.summary,
         "reference_standard": task.reference_standard,
         "dcmm_monai_version": __version__,
-        "model_sha256": metadata["model_sha256"],
+        "model_sha256": metadata.get("model_sha256"),
         "inference": "prototypes" if predictor.by_prototypes else "heads",
         "format": format,
         "file": FILES[format],
@@ -48,46 +52,82 @@ def describe(predictor: Predictor, format: str) -> dict[str, Any]:
             "preprocessing": predictor.bundle.resolved("preprocessing"),
             "steps": [f"{type(step).__name__}: {inspect.getdoc(step) or ''}" for step in steps],
         },
-        "pooling": _SLICE_POOLING if hounsfield else _PICTURE_POOLING,
-        "output": {
-            "name": "scores",
-            "shape": ["batch", sum(predictor.network.widths)],
-            "labels": _labels(predictor),
-            "threshold_rule": THRESHOLD_RULE,
-        },
+        "pooling": predictor.input.pooling,
+        "output": {"name": "scores", "shape": ["batch", width * len(networks)], "threshold_rule": rule}
+        | (ensemble if len(networks) > 1 else networks[0]),
     }
 
 
-def _labels(predictor: Predictor) -> list[dict[str, Any]]:
-    calibration, widths = predictor.calibration(), predictor.network.widths
-    entries: list[dict[str, Any]] = []
-    for index, (label, end) in enumerate(zip(predictor.task.labels, accumulate(widths), strict=True)):
-        columns = list(range(end - widths[index], end))
-        values = {"scale": label.scale, "cutoff": label.cutoff} if label.scale else {"classes": label.classes}
-        entries.append(
-            {"name": label.name, "title": label.caption, "columns": columns, **values}
-            | {
-                "words": label.words or label.values,
-                "finding": label.question,
-                "calibrated": bool(calibration.fitted[index]),
-                "slope": calibration.slope[index].item(),
-                "offset": calibration.offset[columns].tolist(),
-                "threshold": predictor.threshold if index == 0 and label.question else None,
-            }
-        )
-    return entries
+def _label(label: Label, calibration: Calibration) -> dict[str, Any]:
+    return {"name": label.name, "title": label.caption, **_values(label)} | {
+        "words": [] if label.continuous else label.words or label.values,
+        "finding": label.question,
+        "calibrated": calibration.fitted,
+        "threshold": calibration.threshold,
+        "referral": calibration.referral,
+        "margin": calibration.margin,
+    }
+
+
+def _values(label: Any) -> dict[str, Any]:
+    if label.continuous:
+        return {"range": label.ends, "unit": label.unit}
+    return {"scale": label.scale, "cutoff": label.cutoff} if label.scale else {"classes": label.classes}
+
+
+@torch.no_grad()
+def _network(fold: Predictor, columns: np.ndarray) -> dict[str, Any]:
+    """What lies between one network's `columns` of the graph's scores and its calibrated numbers."""
+    network, task, calibrations = fold.network, fold.task, fold.calibration()
+    own = {name: columns[part].tolist() for name, part in task.outputs.items()}
+    parts = None
+    if isinstance(network, AdditiveHierViT):
+        inputs = [(label.name, own[label.name]) for label in task.attributes]
+        inputs += [(SIZE, network.extra(columns, SIZE).tolist())] * network.extras[SIZE]
+        curves = zip(inputs, _curves(network.curves), strict=True)
+        parts = {
+            "baseline": (network.baseline - (network.other_mean if network.extras[OTHER] else 0)).tolist(),
+            "curves": [{"name": name, "columns": its, "values": values} for (name, its), values in curves],
+            "other_columns": network.extra(columns, OTHER).tolist(),
+        }
+    covariates = zip(task.covariates, _curves(network.covariate_curves), strict=True)
+    return {
+        "labels": [
+            _label(label, calibration := calibrations[label.name])
+            | {"columns": own[label.name], "slope": calibration.slope, "offset": calibration.offset}
+            for label in task.labels
+        ],
+        "target_columns": columns[: network.target_width].tolist(),
+        "gate": None if network.gate is None else int(columns[-1]),
+        "sum": parts,
+        "covariates": [
+            {"name": label.name, "values": values, **_values(label)} | ({"range": label.scale} if label.scale else {})
+            for label, values in covariates
+        ],
+    }
+
+
+def _curves(curves: Curves | None) -> list[list[list[float]]]:
+    """For each input, its term (knots, target columns), less that of the typical case."""
+    if curves is None:
+        return []
+    pairs = zip(curves.table().split(curves.knots), curves.typical.split(curves.knots), strict=True)
+    return [(values - typical @ values).tolist() for values, typical in pairs]
 
 
 def readme(contract: dict[str, Any]) -> str:
     """Users' text goes into indented blocks, where Markdown leaves it alone."""
     image, output = contract["input"], contract["output"]
     about = {key: contract[key] for key in ("name", "intended_use", "reference_standard", "inference")}
+    folds = output.get("folds", [output])
     layout = [
         f"{label['columns']} {label['name']}: "
-        + (f"rating on {list(label['scale'])}" if "scale" in label else f"logits of {list(label['classes'])}")
+        + next(f"{words} {list(label[key])}" for key, words in _MEANINGS.items() if key in label)
         + (", not calibrated" if not label["calibrated"] and (label["finding"] or "classes" in label) else "")
-        for label in output["labels"]
+        for label in folds[0]["labels"]
     ]
+    ensemble = f" The graph holds {len(folds)} networks, side by side: take steps 1 to 4 for each of `output.folds`,"
+    ensemble += " and the mean of their ratings and probabilities."
     return f"""# Exported model: `{contract["file"]}`
 
 **{contract["notice"]}**
@@ -110,19 +150,25 @@ arguments of `input.preprocessing` in `contract.json`, which is a MONAI config:
 
 ## Output
 
-`scores`, of shape {json.dumps(output["shape"])}, raw. Its columns:
+`scores`, of shape {json.dumps(output["shape"])}, raw.{ensemble * (len(folds) > 1)} The labels' columns:
 
 {_block(layout)}
 
 1. **Pool.** {contract["pooling"]}
-2. **Ratings.** Clip the score to 0-1 and stretch it over the label's `scale`.
-3. **Calibrate.** The logits are `slope * score + offset`. For classes, take their softmax. For a scale with a
+2. **Add up.** Where there is a `sum`, replace the pooled `target_columns` by its `baseline`, plus each of its `curves`
+   at the pooled scores of its `columns`, plus the pooled `other_columns`. Then add the curve of each of the
+   `covariates`. A curve has a row of `values` for each class, or for evenly spaced points from 0 to 1.
+3. **Ratings and numbers.** Stretch the score over the label's `range`, or clip it to 0-1 and stretch it over its
+   `scale`.
+4. **Calibrate.** The logits are `slope * score + offset`. For classes, take their softmax. For a scale with a
    `finding`, the sigmoid is the probability of a mean rating above `cutoff`. Where `calibrated` is false, these are
    only scores.
-4. **Decide.** The target's `finding` is called from a probability of `threshold` upwards, which also chooses between
-   two classes. Other classes go to the likeliest.
+5. **Decide.** A target's `finding` is called from a probability of `threshold` upwards, which also chooses between
+   two classes. Other classes go to the likeliest. Between the two probabilities of `referral`, refer the case to a
+   person. A number's prediction interval reaches `margin` to each side.
 
-The graph gives no outline, attention map or prototype picture, and does not flag unusual inputs.
+The graph gives no outline, map or similar case. It flags no unusual input, and gives numbers also where the run would
+give no result, as at a mark that holds no nodule.
 """
 
 

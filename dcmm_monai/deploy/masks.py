@@ -10,10 +10,8 @@ from scipy import ndimage
 from scipy.sparse.csgraph import connected_components
 
 from dcmm_monai.errors import UserError
-from dcmm_monai.images.itk_volume import read_itk_header
 from dcmm_monai.images.outlines import APART_MM, Outline, box_distances
-from dcmm_monai.images.series import group_series
-from dcmm_monai.images.volume import AxisOrder, Volume
+from dcmm_monai.images.volume import Volume
 
 MAX_PIECES = 1000
 
@@ -25,27 +23,23 @@ class Grid:
     """
 
     def __init__(self, volume: Volume) -> None:
-        directions = _directions(volume)
-        self.volume, self.layout = volume, AxisOrder.of(directions[::-1])
-        self.left_handed = bool(np.linalg.det(directions) < 0)
-        self.size = np.take(volume.shape, np.argsort(self.layout.order))[::-1]
+        self.volume, self.size = volume, np.take(volume.shape, np.argsort(volume.layout.order))[::-1]
+        self.origin, reach = self.to_patient((0, 0, 0)), np.maximum(self.size - 1, 1)
+        self.steps = (self.to_patient(np.diag(reach)) - self.origin) / reach[:, None]
+        self.left_handed = bool(np.linalg.det(self.steps) < 0)
 
     def to_patient(self, indices: ArrayLike) -> np.ndarray:
         """(..., 3) of (i, j, k) to points (LPS, mm)."""
-        voxels = np.asarray(indices, dtype=float)[..., ::-1][..., self.layout.order]
-        for axis in self.layout.flipped:
-            voxels[..., axis] = self.volume.shape[axis] - 1 - voxels[..., axis]
-        return self.volume.to_patient(voxels)
+        stored = np.asarray(indices, dtype=float)[..., ::-1]
+        return self.volume.to_patient(self.volume.layout.indices(stored, self.volume.shape))
 
     def mask(self, outline: Outline | None) -> sitk.Image:
         marked = outline.within(self.volume.shape) if outline else np.zeros(self.volume.shape, bool)
-        image = sitk.GetImageFromArray(self.layout.to_stored(marked.view(np.uint8)))
-        origin, reach = self.to_patient((0, 0, 0)), np.maximum(self.size - 1, 1)
-        steps = (self.to_patient(np.diag(reach)) - origin) / reach[:, None]
-        spacing = np.linalg.norm(steps, axis=1)
-        image.SetOrigin(origin.tolist())
+        image = sitk.GetImageFromArray(self.volume.layout.to_stored(marked.view(np.uint8)))
+        spacing = np.linalg.norm(self.steps, axis=1)
+        image.SetOrigin(self.origin.tolist())
         image.SetSpacing(spacing.tolist())
-        image.SetDirection((steps.T / spacing).ravel().tolist())
+        image.SetDirection((self.steps.T / spacing).ravel().tolist())
         return image
 
 
@@ -69,14 +63,3 @@ def write_mask(image: sitk.Image, path: Path, fields: Mapping[str, str] = {}, co
     for key, text in fields.items():
         image.SetMetaData(key, text)
     sitk.WriteImage(image, str(path), compress, compressionLevel=1)
-
-
-def _directions(volume: Volume) -> np.ndarray:
-    """(3, 3), a row for each of i, j and k."""
-    if volume.dicom and (slices := group_series(volume.dicom[:1])[0].slices):
-        across, down = np.reshape(slices[0].orientation, (2, 3))
-        return np.array([across, down, np.cross(across, down)])
-    header, directions = read_itk_header((volume.dicom or (volume.source,))[0]), np.eye(3)
-    axes = header.GetDimension()
-    directions[:axes, :axes] = np.reshape(header.GetDirection(), (axes, axes)).T
-    return directions

@@ -8,7 +8,7 @@ from dcmm_monai.dicom.report import structured_report
 from dcmm_monai.dicom.segmentation import segmentation
 from dcmm_monai.dicom.sources import Subject, source_images
 from dcmm_monai.errors import UserError
-from dcmm_monai.explain.explanation import Explanation
+from dcmm_monai.explain import Explanation
 from dcmm_monai.files import check_unused, new_folder
 
 
@@ -30,7 +30,7 @@ def check_writable(explanations: Explanation | Sequence[Explanation], folder: Pa
     cases = [explanations] if isinstance(explanations, Explanation) else explanations
     if not cases:
         raise UserError("There is no case to write DICOM results for.")
-    if any(explanation.demo for explanation in cases):
+    if any(why.fold.demo for why in cases):
         raise UserError(
             "This is a demo run, trained on generated images, so its results may not enter a patient's study. "
             "Train with --dataset_dir to write DICOM."

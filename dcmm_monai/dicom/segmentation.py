@@ -6,10 +6,10 @@ from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.valuerep import DSfloat
 
-from dcmm_monai.dicom import wording
 from dcmm_monai.dicom.series import new_series, with_identity
 from dcmm_monai.dicom.sources import Subject, placed, with_lossiness
 from dcmm_monai.dicom.text import one_line
+from dcmm_monai.explain import wording
 from dcmm_monai.explain.drawing import MODEL_COLOUR
 from dcmm_monai.images.outlines import Outline
 from dcmm_monai.images.volume import Volume
@@ -17,14 +17,14 @@ from dcmm_monai.images.volume import Volume
 
 def segmentation(subject: Subject) -> Dataset | None:
     """None without an outline. Each nodule has a series of its own, as viewers load one SEG for each series."""
-    explanation, nodule = subject.explanation, subject.explanation.nodule
+    why, nodule = subject.why, subject.why.lesion
     if nodule is None or nodule.outline is None:
         return None
     images = [placed(image) for image in subject.images]
     for image in images:  # a source may leave it out, and a SEG may not
         image.add_new("SliceThickness", "DS", DSfloat(nodule.volume.thickness, auto_format=True))
     algorithm = hd.AlgorithmIdentificationSequence(
-        one_line(explanation.model_name), codes.DCM.ArtificialIntelligence, wording.algorithm_version(explanation)
+        one_line(why.fold.bundle.metadata["name"]), codes.DCM.ArtificialIntelligence, wording.model_version(why)
     )
     segment = hd.seg.SegmentDescription(
         segment_number=1,
@@ -37,7 +37,7 @@ def segmentation(subject: Subject) -> Dataset | None:
         tracking_id=one_line(subject.title),
         display_color=hd.color.CIELabColor.from_string(MODEL_COLOUR),
     )
-    segment.SegmentDescription = one_line(" ".join([wording.NOTICE, *wording.flags(explanation)]), 1024)
+    segment.SegmentDescription = one_line(" ".join([wording.NOTICE, *wording.cautions(why)]), 1024)
     result = hd.seg.Segmentation(
         source_images=images,
         pixel_array=_frames(nodule.outline, nodule.volume, images[0].FrameOfReferenceUID),

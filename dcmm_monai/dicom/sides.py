@@ -1,46 +1,53 @@
-"""One result for several views of the same breast or eye."""
+"""One result for several views of the same breast or eye, where the model scores them one by one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import dataclass
 
 from dcmm_monai.dicom.sources import laterality, source_images
-from dcmm_monai.engines.predictions import decide
-from dcmm_monai.explain.explanation import Answer, Explanation
+from dcmm_monai.explain import Explanation
+from dcmm_monai.tables import spelling
+from dcmm_monai.task import Answer, Label
 
-SIDE_RULE = "The mean of this side's views. The model was trained, calibrated and tested on single views."
+SIDE_RULE = "That of this side's most suspicious view. The model was trained, calibrated and tested on single views."
 
 
 @dataclass(frozen=True)
 class Side:
-    """The target's `answer` for the `views` whose `laterality` is L, or R."""
+    """The `views` whose `laterality` is L, or R, and by target the `worst` of them."""
 
     laterality: str
     views: tuple[Explanation, ...]
-    answer: Answer
+    worst: dict[str, Explanation]
 
     @property
-    def probabilities(self) -> dict[str, float]:
-        return self.answer.probabilities
-
-    @property
-    def word(self) -> str:
-        return self.answer.word
+    def answers(self) -> dict[str, Answer]:
+        return {name: view.answers[name] for name, view in self.worst.items()}
 
 
 def per_side(explanations: Sequence[Explanation]) -> list[Side]:
-    """The sides of which there are two or more views, by their DICOM headers."""
-    pictures = [(laterality(source_images(view)[0]), view) for view in explanations if view.nodule is None]
-    sides = {side: tuple(view for own, view in pictures if own == side) for side in "RL"}
-    return [Side(side, views, _mean(views)) for side, views in sides.items() if len(views) > 1]
+    """The sides of which two or more views have a result, by their DICOM headers."""
+    single = [why for why in explanations if why.has_result and not (why.lesion or why.fold.input.together)]
+    pictures, sides = [(laterality(source_images(why)[0]), why) for why in single], []
+    for side in "RL":
+        views = tuple(why for own, why in pictures if own == side)
+        if len(views) > 1 and (worst := _worst(views)):
+            sides.append(Side(side, views, worst))
+    return sides
 
 
-def _mean(views: Sequence[Explanation]) -> Answer:
-    first, answers = views[0].target, [view.target for view in views]
-    means = {name: float(np.mean([answer.probabilities[name] for answer in answers])) for name in first.probabilities}
-    if ratings := [answer.rating for answer in answers if answer.rating is not None]:
-        rating = float(np.mean(ratings))
-        return replace(first, index=first.label.index(rating), rating=rating, probabilities=means)
-    index = decide(first.label, np.array([[means[name] for name in first.label.classes]]), views[0].threshold)
-    return replace(first, index=int(index[0]), probabilities=means)
+def _worst(views: Sequence[Explanation]) -> dict[str, Explanation]:
+    worst = {}
+    for label in views[0].task.targets:
+        if levels := [level for why in views for level in _suspicion(label, why.answers[label.name])]:
+            worst[label.name] = views[levels.index(max(levels))]
+    return worst
+
+
+def _suspicion(label: Label, answer: Answer) -> list[float]:
+    """Empty for a number, and for classes of which none is known to be the bad or the good one."""
+    chances = {spelling(name): chance for name, chance in answer.probabilities.items()}
+    if label.question:
+        return [answer.probabilities[label.question]]
+    if label.scale:
+        return [float(answer.value)]
+    return [chances["malignant"]] if "malignant" in chances else [-chances["normal"]] if "normal" in chances else []

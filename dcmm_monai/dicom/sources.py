@@ -1,6 +1,7 @@
 """The DICOM images that a result comes from, with only the attributes that a result needs, and only valid ones."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pydicom
@@ -10,7 +11,7 @@ from pydicom.datadict import dictionary_VR
 from pydicom.valuerep import validate_value
 
 from dcmm_monai.errors import UserError
-from dcmm_monai.explain.explanation import Explanation
+from dcmm_monai.explain import Explanation
 
 IDENTITY = (  # type 2: present in every result, and empty where the source does not say
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex"),
@@ -36,28 +37,33 @@ class Subject:
     """The case with this `number` in a study's results, and the headers of its `source_images`."""
 
     number: int
-    explanation: Explanation
+    why: Explanation
     images: list[Dataset]
 
     @property
     def title(self) -> str:
-        image = self.images[0]
-        view = () if self.explanation.nodule else (SIDES.get(laterality(image)), image.get("ViewPosition"))
-        detail = " ".join(map(str, filter(None, view)))
-        return f"{self.explanation.task.case_noun.capitalize()} {self.number}" + (f" ({detail})" if detail else "")
+        views = [(SIDES.get(laterality(image)), image.get("ViewPosition")) for image in self.images]
+        names = [] if self.why.lesion else [" ".join(map(str, filter(None, view))) for view in views]
+        detail = f" ({', '.join(name or 'view not stated' for name in names)})" * any(names)
+        return f"{self.why.task.case_noun.capitalize()} {self.number}{detail}"
+
+    @cached_property
+    def about_each_target(self) -> list[Explanation]:
+        """Empty without a result."""
+        why = self.why
+        return [why if x == why.label else why.about(x.name) for x in why.task.targets if why.has_result]
 
 
-def source_images(explanation: Explanation) -> list[Dataset]:
-    """A picture's file, or the slices of a nodule's outline (without one, of its marking) from foot to head."""
-    if (nodule := explanation.nodule) is None:
-        image = explanation.case.image
-        return [_header(path) for path in (image if isinstance(image, tuple) else (image,))]
-    volume = nodule.volume
+def source_images(why: Explanation) -> list[Dataset]:
+    """The pictures' files, or the slices of a nodule's outline (without one, of its marking) from foot to head."""
+    if (lesion := why.lesion) is None:
+        return [_header(path) for path in why.case.files]
+    volume = lesion.volume
     if not volume.files:
         return [_header(path) for path in volume.dicom or (volume.source,)]
-    if nodule.outline is None:
-        return [_header(volume.files[index]) for index in nodule.slices]
-    return [_header(path) for path in volume.files[nodule.outline.start[0] :][: len(nodule.outline.mask)]]
+    if lesion.outline is None:
+        return [_header(volume.files[index]) for index in lesion.slices]
+    return [_header(path) for path in volume.files[lesion.outline.start[0] :][: len(lesion.outline.mask)]]
 
 
 def laterality(image: Dataset) -> str:

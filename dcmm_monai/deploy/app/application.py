@@ -10,9 +10,8 @@ from monai.deploy.conditions import CountCondition
 from monai.deploy.core import Application, Operator, OperatorSpec
 
 from dcmm_monai.deploy.app.study import Study, check_output, read_study, write_study
-from dcmm_monai.engines.predictor import Predictor
 from dcmm_monai.errors import reported
-from dcmm_monai.explain import explain
+from dcmm_monai.model import Model
 
 
 class StudyOperator(Operator):
@@ -22,8 +21,8 @@ class StudyOperator(Operator):
         spec.output("study")
 
     def compute(self, inputs: Any, outputs: Any, context: Any) -> None:
-        app, predictor = self.fragment, self.fragment.predictor
-        outputs.emit(read_study(app.input, predictor.task, predictor.bundle.kind, app.nodules, app.scratch), "study")
+        app, model = self.fragment, self.fragment.model
+        outputs.emit(read_study(app.input, model.task, model.folds[0].input, app.nodules, app.scratch), "study")
 
 
 class ExplainOperator(Operator):
@@ -33,7 +32,7 @@ class ExplainOperator(Operator):
 
     def compute(self, inputs: Any, outputs: Any, context: Any) -> None:
         study: Study = inputs.receive("study")
-        explanations = [explain(self.fragment.predictor, case, corrections=False) for case in study.cases]
+        explanations = [self.fragment.model.explain(case) for case in study.cases]
         outputs.emit((study, explanations), "explained")
 
 
@@ -46,13 +45,13 @@ class ResultsOperator(Operator):
         print(write_study(study, explanations, self.fragment.output))
 
 
-class App(Application):
+class StudyApplication(Application):
     def __init__(self, run: Path, arguments: list[str], nodules: Path | None, scratch: Path) -> None:
         super().__init__()
         context = Application.init_app_context([sys.argv[0], *arguments])
         self.input, self.output = Path(context.input_path), Path(context.output_path)
         check_output(self.input, self.output)
-        self.predictor, self.nodules, self.scratch = Predictor.load(run), nodules, scratch
+        self.model, self.nodules, self.scratch = Model.load(run), nodules, scratch
 
     def compose(self) -> None:
         explaining = ExplainOperator(self, name="explain")
@@ -65,4 +64,4 @@ def main(run: Path) -> None:
     parser.add_argument("--nodules", type=Path)
     ours, for_the_sdk = parser.parse_known_args()
     with reported(), tempfile.TemporaryDirectory() as scratch:
-        App(run, for_the_sdk, ours.nodules, Path(scratch)).run()
+        StudyApplication(run, for_the_sdk, ours.nodules, Path(scratch)).run()

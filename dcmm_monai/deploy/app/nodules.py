@@ -1,19 +1,23 @@
 """Which of a study's CT series is scored, and at which positions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from pydicom import Dataset
 
 from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.deploy.app.headers import read_header, words
-from dcmm_monai.deploy.app.positions import Positions, finding_numbers, read_positions, segment_voxels
+from dcmm_monai.deploy.app.positions import MARKUPS, Positions, read_positions
 from dcmm_monai.deploy.masks import nodule_masks
 from dcmm_monai.dicom.series import PRODUCT
 from dcmm_monai.errors import Problems, UserError
 from dcmm_monai.files import data_files
+from dcmm_monai.images.decoding import reading
 from dcmm_monai.images.markings import locate
 from dcmm_monai.images.regions import MaskFile
+from dcmm_monai.images.segments import read_segments, seg_segments
 from dcmm_monai.images.series import Series
 from dcmm_monai.images.volume import Volume
 from dcmm_monai.images.volume_files import open_volume
@@ -32,21 +36,30 @@ _WHY_LOWER = (
 
 
 def nodule_cases(
-    folder: Path, found: Sequence[Series], task: Task, file: Path | None, segmentations: Sequence[Path], scratch: Path
+    folder: Path, found: Sequence[Series], task: Task, file: Path | None, study: Sequence[Series], scratch: Path
 ) -> tuple[list[Case], dict[str, str]]:
-    """A case for each nodule, and why other series were passed over. A JSON `file` goes before any SEG."""
+    """A case for each nodule, and why other series were passed over. `found` are the CT series of the `study`.
+
+    The marks come from the first of these that there is: `file`, nodules.json, Slicer's markups, SEGs, reports.
+    """
     stacks = {s.uid: s for s in found if s.slices or any(i.frames > 1 and not i.localizer for i in s.instances)}
     if not stacks:
         raise UserError(f"{folder}: no series matches this model, which needs cross-sections; found only scout views")
-    files = [file] if file else [path for path in data_files(folder) if path.name.casefold() == POSITIONS]
-    if len(files) > 1:
-        raise UserError(f"{folder}: holds {len(files)} files called {POSITIONS}; keep one")
-    if files:
-        cases, reasons = _measured(files[0], stacks, task)
-    else:
-        cases, reasons = _segmented(segmentations, stacks, scratch), {}
+    named = [path for path in data_files(folder) if path.name.casefold() == POSITIONS]
+    if len(named) > 1 and not file:
+        raise UserError(f"{folder}: holds {len(named)} files called {POSITIONS}; keep one")
+    files = [file] if file else named or [p for p in data_files(folder) if p.name.casefold().endswith(MARKUPS)]
+    cases, reasons = [] if files else _segmented(_by_others(study, "SEG"), stacks, scratch), dict[str, str]()
+    if not files and not cases:
+        reports = _by_others(study, "SR").items()
+        files = [path for path, header in reports if any(each.keyword == "GraphicData" for each in header.iterall())]
+    for path in files:
+        own, why = _measured(path, stacks, task)
+        cases, reasons = cases + own, reasons | why
     if not cases:
-        raise UserError(f"{folder}: this model does not find nodules, and no SEG or {POSITIONS} marks one")
+        raise UserError(
+            f"{folder}: this model does not find nodules, and no {POSITIONS}, {MARKUPS}, SEG or SR marks one"
+        )
     used = {case.image for case in cases}
     return cases, {
         series.uid: reasons.get(
@@ -57,8 +70,16 @@ def nodule_cases(
     }
 
 
+def _by_others(study: Sequence[Series], modality: str) -> dict[Path, Dataset]:
+    """Each such object once, but for our own results."""
+    headers = [(path, read_header(path)) for series in study if series.modality == modality for path in series.files]
+    return dict(
+        {own.get("SOPInstanceUID"): (p, own) for p, own in headers if own.get("Manufacturer") != PRODUCT}.values()
+    )
+
+
 def _measured(file: Path, stacks: dict[str, Series], task: Task) -> tuple[list[Case], dict[str, str]]:
-    positions, reasons = read_positions(file), dict[str, str]()
+    positions, reasons = read_positions(file, stacks), dict[str, str]()
     if positions.series_uid:
         series = _named(file, positions.series_uid, stacks)
     else:
@@ -66,29 +87,24 @@ def _measured(file: Path, stacks: dict[str, Series], task: Task) -> tuple[list[C
     volume, problems = _whole(series), Problems()
     for name, sphere in positions.nodules.items():
         with problems.at(f"{file}, nodule {name}"):
-            locate(sphere, volume)
+            locate(replace(sphere, diameter=1) if sphere.diameter is None else sphere, volume)
     problems.raise_if_any()
     return [Case(name, "", series.files, regions=(sphere,)) for name, sphere in positions.nodules.items()], reasons
 
 
-def _segmented(files: Sequence[Path], stacks: dict[str, Series], scratch: Path) -> list[Case]:
-    cases, seen = list[Case](), set()
-    for path in files:
-        header = read_header(path)
-        if header.get("Manufacturer") == PRODUCT or header.get("SOPInstanceUID") in seen:
-            continue
-        seen.add(header.get("SOPInstanceUID"))
-        if "SegmentSequence" not in header:
-            raise UserError(f"{path}: this SEG is damaged or cut short")
-        if not finding_numbers(header):
-            continue
+def _segmented(files: dict[Path, Dataset], stacks: dict[str, Series], scratch: Path) -> list[Case]:
+    cases = list[Case]()
+    for path, header in files.items():
+        with reading(path):
+            if all(segment.anatomy for segment in seg_segments(path, np.asarray)):
+                continue
         sources = [str(item.get("SeriesInstanceUID")) for item in header.get("ReferencedSeriesSequence", ())]
         series = _named(path, sources[0] if sources else "(none)", stacks)
         volume = _whole(series)
-        for number, voxels in segment_voxels(path, header, volume):
-            masks = nodule_masks(voxels, volume, scratch / f"{path.name}-{len(cases)}")
+        for segment in (segment for segment in read_segments(path, volume) if not segment.anatomy):
+            masks = nodule_masks(segment.voxels(), volume, scratch / f"{path.name}-{len(cases)}")
             for piece, mask in enumerate(masks, 1):
-                name = f"{header.SOPInstanceUID}, segment {number}" + f", piece {piece}" * (len(masks) > 1)
+                name = f"{header.SOPInstanceUID}, segment {segment.number}" + f", piece {piece}" * (len(masks) > 1)
                 cases.append(Case(name, "", series.files, regions=(MaskFile(mask),)))
     return cases
 

@@ -15,7 +15,7 @@ def main(app: Path) -> None:
     parser = argparse.ArgumentParser(description="Run this model on one DICOM study with the MONAI Deploy App SDK.")
     parser.add_argument("study", type=Path, help="a folder with the study's DICOM files")
     parser.add_argument("results", type=Path, help="a new or empty folder")
-    parser.add_argument("--nodules", type=Path, help="a JSON file of positions, if the study holds none")
+    parser.add_argument("--nodules", type=Path, help="nodules.json, 3D Slicer's .mrk.json or a DICOM SR")
     parser.add_argument("--environment", type=Path, default=app.parent / ".venv", help="where to keep the SDK")
     options = parser.parse_args()
     with reported():

@@ -1,6 +1,8 @@
 """Which of a study's radiographs, mammograms or photographs are scored."""
 
+import re
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from pathlib import Path
 
 from pydicom import Dataset
@@ -9,12 +11,13 @@ from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.deploy.app.headers import read_header, words
 from dcmm_monai.dicom.series import PRODUCT
 from dcmm_monai.dicom.sources import laterality
-from dcmm_monai.engines.flags import is_other_body_part
 from dcmm_monai.errors import UserError
 from dcmm_monai.images.series import Series
+from dcmm_monai.inputs.flags import is_other_body_part
 from dcmm_monai.task import Task
 
 _LATERAL = {"LL", "RL", "LAT", "LATERAL", "LEFT LATERAL", "RIGHT LATERAL"}
+_WHOLE_STUDY = re.compile("patient|subject|participant|study|exam|visit|accession", re.I)
 # Of the images of one side and view, in this order: each rule applies only if it leaves one.
 _PASSED_OVER: dict[str, Callable[[Dataset], object]] = {
     "a secondary copy of this view": lambda image: "SECONDARY" in words(image, "ImageType"),
@@ -22,8 +25,13 @@ _PASSED_OVER: dict[str, Callable[[Dataset], object]] = {
 }
 
 
-def picture_cases(folder: Path, found: Sequence[Series], task: Task) -> tuple[list[Case], dict[str, str]]:
-    """A case for each image that no rule passes over, and why the others were."""
+def picture_cases(
+    folder: Path, found: Sequence[Series], task: Task, together: bool
+) -> tuple[list[Case], dict[str, str]]:
+    """A case for each image that no rule passes over, and why the others were.
+
+    Pictures that count `together` are a case for each side, unless the model's cases were patients or studies.
+    """
     files, images, reasons = {}, {}, {}
     for path in (path for series in found for path in series.files):
         image = read_header(path)
@@ -46,7 +54,11 @@ def picture_cases(folder: Path, found: Sequence[Series], task: Task) -> tuple[li
         for view in set(map(_side_and_view, images.values())):
             pass_over([name for name, image in images.items() if _side_and_view(image) == view], reason, applies)
     order = sorted(images, key=lambda name: (_side_and_view(images[name]), name))
-    return [Case(name, "", files[name], origin=str(files[name])) for name in order], reasons
+    if not together:
+        return [Case(name, "", files[name], origin=str(files[name])) for name in order], reasons
+    sides = groupby(order, lambda name: _WHOLE_STUDY.search(task.case_column) is None and laterality(images[name]))
+    groups = [list(names) for _, names in sides]
+    return [Case(" + ".join(names), "", tuple(files[name] for name in names)) for names in groups], reasons
 
 
 def _unusable(image: Dataset, task: Task) -> str:

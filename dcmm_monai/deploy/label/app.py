@@ -11,13 +11,13 @@ from monailabel.interfaces.tasks.strategy import Strategy
 from monailabel.interfaces.tasks.train import TrainTask
 
 from dcmm_monai import __version__
+from dcmm_monai.deploy.label import MATRICES, NODULES, why_no_fine_tuning
 from dcmm_monai.deploy.label.client import Worker
 from dcmm_monai.deploy.label.next_sample import AnyImage, UncertaintyFirst
 from dcmm_monai.deploy.label.segments import SLICER_VERSIONS, segment_names
 from dcmm_monai.deploy.label.studies import Archive, Studies, StudiesFolder
 from dcmm_monai.errors import UserError
 from dcmm_monai.files import read_json, write_json
-from dcmm_monai.runs.kinds import Kind
 from dcmm_monai.task import Task
 
 logger = logging.getLogger(__name__)
@@ -25,17 +25,16 @@ Request = dict[str, Any]
 _PICTURE_MODALITIES = ("CR", "DMS", "DX", "ES", "GM", "IO", "MG", "OP", "PX", "RG", "US", "XC")
 
 
-class App(MONAILabelApp):
+class LabelApp(MONAILabelApp):
     def __init__(self, app_dir: str, studies: str, conf: dict[str, str]) -> None:
         self.run = Path(app_dir, "run")
-        self.task, self.kind = Task.load(self.run / "configs" / "task.json"), Kind.of_run(self.run)
-        self.worker = Worker(conf["python"], self.run)
+        self.task, self.worker = Task.load(self.run / "configs" / "task.json"), Worker(conf["python"], self.run)
         metadata = read_json(self.run / "configs" / "metadata.json")
+        self.kind, self.marked = metadata["input"], metadata["input"] == NODULES
+        self.no_fine_tuning = why_no_fine_tuning(self.kind, len(metadata.get("members") or ()))
         name = metadata["name"] + " (DEMO, of no clinical use)" * metadata["demo"]
         description = f"{self.task.intended_use.summary} For research use only.".strip()
-        super().__init__(
-            app_dir, studies, conf, name, description, __version__, segment_names(self.task.target, self.kind)
-        )
+        super().__init__(app_dir, studies, conf, name, description, __version__, segment_names(self.task, self.marked))
 
     @property
     def models(self) -> dict[str, "Inference"]:
@@ -45,7 +44,7 @@ class App(MONAILabelApp):
         if self.studies.startswith(("http://", "https://")):
             stock = super().init_datastore()  # for its client, which has the user's credentials
             stock._observer.stop()
-            usual = ("CT",) if self.kind is Kind.NODULES else _PICTURE_MODALITIES
+            usual = ("CT",) if self.marked else _PICTURE_MODALITIES
             self.studies_store: Studies = Archive(stock._client, self.task.intended_use.modalities or usual)
         else:
             self.studies_store = StudiesFolder(self.studies, self._check_label)
@@ -60,23 +59,25 @@ class App(MONAILabelApp):
         return super().info()
 
     def init_infers(self) -> dict[str, InferTask]:
-        if self.kind is Kind.NODULES:
+        if self.marked:
             # With labels of its own, 3D Slicer would run it on every new volume, without clicks.
-            about = "Click on two opposite edges of a nodule, where it is widest."
+            about = "Click once in a nodule. To state its size, click on two opposite edges instead."
             options = {"slicer_version": list(SLICER_VERSIONS)}
             return {"nodule": Inference(self.worker, InferType.DEEPGROW, None, 3, about, options)}
         labels = {name: value for value, name in enumerate(self.labels, 1)}
         infers = {"classify": Inference(self.worker, InferType.CLASSIFICATION, labels, 2, "Labels and scores.")}
-        if self.kind is Kind.PICTURES:
+        if self.kind != MATRICES:
             about = "A frame around the picture, in the segment of the predicted class."
             infers["frame"] = Inference(self.worker, InferType.SEGMENTATION, labels, 2, about)
         return infers
 
     def init_strategies(self) -> dict[str, Strategy]:
-        return {"uncertainty": UncertaintyFirst(self.worker, self.kind is Kind.NODULES), "random": AnyImage()}
+        return {"uncertainty": UncertaintyFirst(self.worker, self.marked), "random": AnyImage()}
 
     def init_trainers(self) -> dict[str, TrainTask]:
-        if isinstance(self.studies_store, Archive):  # a SEG in the archive keeps no ratings
+        if isinstance(self.studies_store, Archive):
+            self.no_fine_tuning = "Fine-tuning needs the studies to be a folder: a SEG in an archive keeps no ratings."
+        if self.no_fine_tuning:
             return {}
         return {"fine_tune": FineTuning(self.conf["python"], self.run, Path(self.studies))}
 
@@ -106,7 +107,7 @@ class Inference(InferTask):
         return True
 
     def __call__(self, request: Request) -> tuple[str | None, Request]:
-        return self.worker.ask("infer", image=request["image"], request=request, masked=self.masked)
+        return self.worker.ask("infer", images=request["images"], request=request, masked=self.masked)
 
 
 class FineTuning(TrainTask):

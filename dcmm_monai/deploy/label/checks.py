@@ -33,7 +33,7 @@ async def check_training(request: Request) -> None:
         return
     app, model = app_instance(), request.path_params.get("model", "fine_tune")
     if not (trainers := app.info()["trainers"]):
-        raise UserError("Fine-tuning needs the studies to be a folder: a SEG in an archive keeps no ratings.")
+        raise UserError(app.no_fine_tuning)
     if model not in trainers:
         raise UserError(f"There is no trainer {model!r}, only fine_tune.")
     body = await request.body()

@@ -16,11 +16,10 @@ from dcmm_monai.files import read_json
 from dcmm_monai.images.itk_volume import read_itk_header, read_itk_volume
 from dcmm_monai.images.picture import dicom_patient_id
 from dcmm_monai.runs.bundle import Bundle
-from dcmm_monai.runs.kinds import Kind
 from dcmm_monai.runs.settings import RUNS, WHOLE_DATA
 from dcmm_monai.tables import header_key, read_table, write_table
 from dcmm_monai.task import Task
-from dcmm_monai.workflows.train import train
+from dcmm_monai.workflows.train import train_bundle
 
 PATIENTS = Path("labels", "patients.csv")
 Row = dict[str, str]
@@ -31,24 +30,25 @@ def fine_tune(run: Path, submissions: list[dict[str, Any]], epochs: Any, one_ima
     bundle, folder = Bundle.open(run), (RUNS / "submitted").absolute()
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    table = submitted_table(submissions, bundle.task, bundle.kind, folder, one_image_per_patient)
+    table = submitted_table(submissions, bundle.task, bundle.input.marked, folder, one_image_per_patient)
     write_table(folder / "labels.csv", table.rename(columns=bundle.task.columns))
     changes = WHOLE_DATA | {"parent": str(run), "dataset_dir": str(folder / "labels.csv")}
-    return {"run": str(train(bundle.changed(changes | ({} if epochs is None else {"epochs": epochs}))))}
+    return {"run": str(train_bundle(bundle.changed(changes | ({} if epochs is None else {"epochs": epochs}))))}
 
 
 def check_label(run: Path, submission: dict[str, Any]) -> None:
     """Refuse a label that training would refuse. Its patient may still be named later."""
-    task, problems = Task.load(run / "configs" / "task.json"), Problems()
+    bundle, problems = Bundle.open(run), Problems()
+    task = bundle.task
     with tempfile.TemporaryDirectory() as folder, problems.at(f"The label of {submission['id']}"):
-        rows = _label_rows(submission, _stated(submission), task, Kind.of_run(run), Path(folder))
-        if rows == [{}]:
+        rows = _label_rows(submission, _stated(submission), task, bundle.input.marked, Path(folder))
+        if len(rows) == 1 and not rows[0].keys() - {label.name for label in task.covariates}:
             raise UserError(f"gives none of {', '.join(label.name for label in task.labels)}")
     problems.raise_if_any()
 
 
 def submitted_table(
-    submissions: list[dict[str, Any]], task: Task, kind: Kind, folder: Path, one_image_per_patient: bool
+    submissions: list[dict[str, Any]], task: Task, marked: bool, folder: Path, one_image_per_patient: bool
 ) -> pd.DataFrame:
     """A row for each picture or nodule. Nodules' masks are written into `folder`."""
     if not submissions:
@@ -66,10 +66,10 @@ def submitted_table(
                     "(columns image, patient_id), or state one_image_per_patient in the training options"
                 )
             case = {"image": str(image), "patient_id": str(patient)}
-            rows += [case | row for row in _label_rows(submission, stated, task, kind, folder)]
+            rows += [case | row for row in _label_rows(submission, stated, task, marked, folder)]
     problems.raise_if_any()
-    if not any(task.target.name in row for row in rows):
-        raise UserError(f"No submitted label gives {task.target.name}.")
+    if absent := [x.name for x in (*task.targets, *task.covariates) if not any(x.name in row for row in rows)]:
+        raise UserError(f"No submitted label gives {' or '.join(absent)}.")
     return pd.DataFrame(rows)
 
 
@@ -80,15 +80,27 @@ def _stated(submission: dict[str, Any]) -> dict[str, Any]:
     return submission["info"] | content
 
 
-def _label_rows(submission: dict[str, Any], stated: dict[str, Any], task: Task, kind: Kind, folder: Path) -> list[Row]:
+def _label_rows(
+    submission: dict[str, Any], stated: dict[str, Any], task: Task, marked: bool, folder: Path
+) -> list[Row]:
     label, answers = Path(submission["label"]), _answers(stated, task, others_allowed=True)
-    if kind is Kind.NODULES:
+    if marked:
         return [answers | nodule for nodule in _nodules(label, stated, task, folder / submission["id"])]
-    return [_picture(answers, label, stated, task)]
+    return [_spelt_out(_picture(answers, label, stated, task), task)]
+
+
+def _spelt_out(row: Row, task: Task) -> Row:
+    """Where the run's tables list findings, or leave absent ones empty, a target left out would count as absent."""
+    if (task.findings_column or task.empty_cells) and (absent := [x.name for x in task.targets if x.name not in row]):
+        raise UserError(f"gives no {' or '.join(absent)}, and this model needs an answer for every finding")
+    if not task.findings_column:
+        return row
+    found = [x.name for x in task.targets if x.has_finding(np.array(x.parse(row[x.name])))]
+    return row | {task.findings_column: "|".join(task.columns.get(name, name) for name in found) or "none"}
 
 
 def _picture(case: Row, label: Path, stated: dict[str, Any], task: Task) -> Row:
-    if label.suffix.casefold() == ".json" or task.target.name in case:
+    if label.suffix.casefold() == ".json" or all(target.name in case for target in task.targets):
         return case
     names = _segment_names(label, stated)
     volume = read_itk_volume(label)
@@ -129,7 +141,7 @@ def _named(segment: str) -> Row:
 
 
 def _answers(given: dict[str, Any], task: Task, others_allowed: bool = False) -> Row:
-    labels, answers = {header_key(label.name): label for label in task.labels}, {}
+    labels, answers = {header_key(label.name): label for label in (*task.labels, *task.covariates)}, {}
     for key, value in given.items():
         if (label := labels.get(header_key(key.strip()))) and value is not None:
             label.parse(str(value))

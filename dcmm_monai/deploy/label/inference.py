@@ -10,11 +10,11 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from monailabel.endpoints.infer import send_response
 from monailabel.interfaces.utils.app import app_instance
 
+from dcmm_monai.deploy.label import SEVERAL
 from dcmm_monai.deploy.label.checks import json_object
-from dcmm_monai.deploy.label.results import CLICKS, KEPT, RecentResults, Result, clicks, stamp
+from dcmm_monai.deploy.label.results import GIVEN, KEPT, RecentResults, Result, given, stamp
 from dcmm_monai.deploy.label.studies import instance_file
 from dcmm_monai.errors import UserError
-from dcmm_monai.runs.kinds import Kind
 
 # Every route is `async`, as MONAI Label's are: they then run one at a time, and the datastore needs no lock.
 router, recent = APIRouter(), RecentResults()
@@ -38,20 +38,19 @@ async def infer(
     upload = tempfile.TemporaryDirectory() if file and not session_id else None
     try:
         source = _saved(file, Path(upload.name)) if file and upload else _named(app, image, session_id)
-        if app.kind is not Kind.NODULES and source.is_dir():
-            source = _one_picture(source, request.get("instance"))
-        before = stamp(source)
-        mask, answers = app.models[model](request | {"image": str(source)})
+        images = [source] if app.marked else _pictures(app, source, request)
+        before = list(map(stamp, images))
+        mask, answers = app.models[model](request | {"images": list(map(str, images))})
     except Exception:
         if upload:
             upload.cleanup()
         raise
     if not upload and not session_id:
-        if app.kind is Kind.NODULES:
-            app.datastore().update_image_info(image, dict.fromkeys(CLICKS) | clicks(request))
-        if mask and request.get("save_label") is True:
+        if app.marked and answers["results"]:
+            app.datastore().update_image_info(image, dict.fromkeys(GIVEN) | given(request))
+        if mask and answers["results"] and request.get("save_label") is True:
             app.datastore().save_label(image, mask, "original", {"model": model, "params": answers})
-    key = recent.keep(Result(source, before, clicks(request), answers, upload))
+    key = recent.keep(Result(images, before, given(request), answers, upload))
     answers["case_page"] = f"/results/{key}/page"
     reply = send_response(None, {"file": mask, "params": answers}, output, tasks)
     response = reply if isinstance(reply, Response) else JSONResponse(reply)
@@ -66,9 +65,9 @@ async def answers_of(key: str) -> dict[str, Any]:
 
 @router.get("/results/{key}/page")
 async def case_page(key: str) -> HTMLResponse:
-    if stamp((result := _kept(key)).image) != result.stamp:
+    if list(map(stamp, (result := _kept(key)).images)) != result.stamp:
         raise HTTPException(410, "The image has changed or gone since this result. Run the model again.")
-    return HTMLResponse(app_instance().worker.ask("page", image=str(result.image), clicks=result.clicks))
+    return HTMLResponse(app_instance().worker.ask("page", images=list(map(str, result.images)), given=result.given))
 
 
 def _kept(key: str) -> Result:
@@ -94,7 +93,22 @@ def _named(app: Any, image: str, session_id: str) -> Path:
     return app.datastore().source(image)
 
 
+def _pictures(app: Any, source: Path, request: dict[str, Any]) -> list[Path]:
+    """The case's. Several are a list of `instance`s of the series, or the `others` of the studies."""
+    instance, others = request.get("instance"), request.get("others") or []
+    instances = instance if isinstance(instance, list) and instance else [instance]
+    if not isinstance(others, list):
+        raise UserError('others must be a list of images, such as ["left_mlo"]')
+    pictures = [_one_picture(source, each) for each in instances]
+    pictures += [_one_picture(_named(app, str(name), ""), None) for name in others]
+    if len(pictures := list(dict.fromkeys(pictures))) > 1 and app.kind != SEVERAL:
+        raise UserError(f"This model scores one image at a time, and not {len(pictures)} together.")
+    return pictures
+
+
 def _one_picture(series: Path, instance: object) -> Path:
+    if not series.is_dir():
+        return series
     files = {file.name: file for file in sorted(series.iterdir())}
     if instance is None and len(files) == 1:
         return files.popitem()[1]

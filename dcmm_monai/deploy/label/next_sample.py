@@ -8,7 +8,7 @@ from typing import Any
 from monailabel.interfaces.tasks.strategy import Strategy
 
 from dcmm_monai.deploy.label.client import Worker
-from dcmm_monai.deploy.label.results import clicks, stamp
+from dcmm_monai.deploy.label.results import given, stamp
 from dcmm_monai.deploy.label.studies import Studies
 from dcmm_monai.errors import UserError
 
@@ -52,8 +52,8 @@ class UncertaintyFirst(Strategy):
         return sample
 
     def _score(self, name: str, studies: Studies) -> Sample:
-        marks, mask = clicks(studies.get_image_info(name)), studies.get_label_uri(name, "original")
-        if self.needs_marks and not marks and not mask:
+        marks, mask = given(studies.get_image_info(name)), studies.get_label_uri(name, "original")
+        if self.needs_marks and "foreground" not in marks and not mask:
             return {"uncertainty": None, "problem": "no nodule has been marked on it yet"}
         if (source := studies.local_source(name)) is None:
             return {"uncertainty": None, "problem": "it has not been fetched from the archive yet"}
@@ -61,7 +61,7 @@ class UncertaintyFirst(Strategy):
         if name not in self.scores or self.scores[name][0] != state:
             images = sorted(source.iterdir()) if source.is_dir() and not self.needs_marks else [source]
             try:
-                each = [self.worker.ask("uncertainty", image=str(image), clicks=marks, mask=mask) for image in images]
+                each = [self.worker.ask("uncertainty", image=str(image), given=marks, mask=mask) for image in images]
                 score: Sample = {"uncertainty": max(each)}
             except UserError as error:
                 score = {"uncertainty": None, "problem": str(error)}

@@ -8,16 +8,16 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 KEPT = 20
-CLICKS = ("foreground", "slicer_version")
+GIVEN = ("foreground", "slicer_version", "covariates")  # what a request says of its case, beyond the images
 
 
 @dataclass(frozen=True)
 class Result:
-    """A page takes longer than the answers, so it is made from `image` and `clicks` only when it is opened."""
+    """A page takes longer than the answers, so it is made from `images` and `given` only when it is opened."""
 
-    image: Path
+    images: list[Path]
     stamp: object
-    clicks: dict[str, Any]
+    given: dict[str, Any]
     answers: dict[str, Any]
     upload: TemporaryDirectory | None
 
@@ -29,7 +29,7 @@ class RecentResults(dict[str, Result]):
         self.secret = secrets.token_bytes()
 
     def keep(self, result: Result) -> str:
-        key = hmac.digest(self.secret, ascii((result.image, result.stamp, result.clicks)).encode(), "sha256")[:16].hex()
+        key = hmac.digest(self.secret, ascii((result.images, result.stamp, result.given)).encode(), "sha256")[:16].hex()
         self.pop(key, None)
         self[key] = result
         if len(self) > KEPT and (upload := self.pop(next(iter(self))).upload):
@@ -37,8 +37,8 @@ class RecentResults(dict[str, Result]):
         return key
 
 
-def clicks(request: dict[str, Any]) -> dict[str, Any]:
-    return {key: request[key] for key in CLICKS if request.get(key)}
+def given(request: dict[str, Any]) -> dict[str, Any]:
+    return {key: request[key] for key in GIVEN if request.get(key)}
 
 
 def stamp(path: Path) -> tuple[int, int] | None:

@@ -2,19 +2,21 @@
 
 import re
 
-from dcmm_monai.runs.kinds import Kind
-from dcmm_monai.task import Label
+from dcmm_monai.task import Task
 
 NODULE = "nodule"
 SLICER_VERSIONS = ("not stated", "5.8 or later", "5.6 or earlier")
 _REMARK = re.compile(r"\s*\(model: .*", re.DOTALL)
 
 
-def segment_names(target: Label, kind: Kind) -> list[str]:
-    """One for each value of the target, so that a reader answers by choosing a segment."""
-    if kind is not Kind.NODULES and not target.ordinal:
-        return list(target.classes)
-    return [NODULE] * (kind is Kind.NODULES) + [f"{target.name}={value}" for value in target.values]
+def segment_names(task: Task, marked: bool) -> list[str]:
+    """One for each value of each target, so that a reader answers by choosing a segment. A number is typed in."""
+    if not marked and not task.target.ordinal and len(task.targets) == 1:
+        return list(task.target.classes)
+    answers = [
+        f"{label.name}={value}" for label in task.targets for value in ("?" if label.continuous else label.values)
+    ]
+    return [NODULE] * marked + answers
 
 
 def with_remark(name: str, remark: str) -> str:

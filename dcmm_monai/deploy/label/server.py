@@ -18,7 +18,7 @@ from monailabel.interfaces.exception import MONAILabelException
 
 from dcmm_monai.deploy.label import inference, ohif
 from dcmm_monai.deploy.label.checks import check_form, check_training
-from dcmm_monai.errors import UserError, first_line
+from dcmm_monai.errors import UserError, first_line, machine_fault
 
 _THIS_MACHINE = r"(?i)(https?://)?(127\.0\.0\.1|localhost)(:\d+)?"
 _POLICY = (  # OHIF compiles code and starts workers. No page may reach another server.
@@ -57,6 +57,8 @@ async def only_this_machine(request: Request, answer: Callable[[Request], Awaita
 @app.exception_handler(MONAILabelException)
 @app.exception_handler(shutil.ReadError)  # a session's file that is to be unpacked
 def bad_input(request: Request, error: Exception) -> Response:
+    if machine_fault(error):
+        return fault(request, error)
     return _refusal(400, error.msg if isinstance(error, MONAILabelException) else str(error))
 
 
@@ -76,7 +78,7 @@ def archive_failed(request: Request, error: requests.RequestException) -> Respon
 
 @app.exception_handler(Exception)
 def fault(request: Request, error: Exception) -> Response:
-    return _refusal(500, f"The server failed ({first_line(error)}). Its log is at /logs/.")
+    return _refusal(500, f"The server failed ({machine_fault(error) or first_line(error)}). Its log is at /logs/.")
 
 
 def _refusal(status: int, cause: str) -> Response:

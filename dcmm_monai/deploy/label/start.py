@@ -10,17 +10,15 @@ import tempfile
 from pathlib import Path
 
 from dcmm_monai.deploy.environment import make_environment
+from dcmm_monai.deploy.label import MATRICES, NODULES
 from dcmm_monai.errors import UserError, reported
-from dcmm_monai.runs.kinds import Kind
+from dcmm_monai.files import read_json
 
-_SUFFIXES = {
-    Kind.NODULES: (".nii.gz", ".nii", ".nrrd", ".mha"),
-    Kind.PICTURES: (
-        *(".nii.gz", ".nii", ".dcm", ".dicom", ".png", ".jpg", ".jpeg", ".tif", ".tiff"),
-        *(".bmp", ".gif", ".jp2", ".pgm", ".ppm", ".webp"),
-    ),
-    Kind.MATRICES: (".csv", ".tsv", ".txt", ".1d", ".npy", ".mat"),
-}
+_SUFFIXES = {NODULES: (".nii.gz", ".nii", ".nrrd", ".mha"), MATRICES: (".csv", ".tsv", ".txt", ".1d", ".npy", ".mat")}
+_PICTURE_SUFFIXES = (
+    *(".nii.gz", ".nii", ".dcm", ".dicom", ".png", ".jpg", ".jpeg", ".tif", ".tiff"),
+    *(".bmp", ".gif", ".jp2", ".pgm", ".ppm", ".webp"),
+)
 
 
 def main(app: Path) -> int:
@@ -34,9 +32,10 @@ def main(app: Path) -> int:
         studies = options.studies
         if not studies.startswith(("http://", "https://")) and not (studies := Path(studies).resolve()).is_dir():
             raise UserError(f"{studies}: no such folder")
-        if (kind := Kind.of_run(app / "run")) is Kind.MATRICES and not isinstance(studies, Path):
+        kind = read_json(app / "run" / "configs" / "metadata.json")["input"]
+        if kind == MATRICES and not isinstance(studies, Path):
             raise UserError("This model reads matrices, which a DICOMweb server does not hold. Give a folder.")
-        suffixes = _SUFFIXES[kind]
+        suffixes = _SUFFIXES.get(kind, _PICTURE_SUFFIXES)
         settings = {
             "PYTHONPATH": str(app),
             "TMPDIR": scratch,

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from dcmm_monai.errors import user_error_behind
+from dcmm_monai.errors import machine_fault, user_error_behind
 
 
 def serve(run: Path) -> None:
@@ -21,7 +21,9 @@ def serve(run: Path) -> None:
         try:
             reply = {"result": _do(run, request["job"], request["arguments"])}
         except Exception as error:
-            if cause := user_error_behind(error):
+            if lack := machine_fault(error):
+                reply = {"fault": lack}
+            elif cause := user_error_behind(error):
                 reply = {"error": str(cause)}
             else:
                 traceback.print_exc()
@@ -34,14 +36,14 @@ def _do(run: Path, job: str, arguments: dict[str, Any]) -> Any:
         from dcmm_monai.deploy.label import fine_tuning
 
         return getattr(fine_tuning, job)(run, **arguments)
-    return getattr(_model(run), job)(**arguments)
+    return getattr(_jobs(run), job)(**arguments)
 
 
 @cache
-def _model(run: Path) -> Any:
-    from dcmm_monai.deploy.label.model import Model
+def _jobs(run: Path) -> Any:
+    from dcmm_monai.deploy.label.jobs import Jobs
 
-    return Model(run)
+    return Jobs(run)
 
 
 if __name__ == "__main__":

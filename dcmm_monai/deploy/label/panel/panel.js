@@ -39,10 +39,9 @@
     if (nodes !== shown) content.replaceChildren(...((shown = nodes) ?? []));
   }
 
-  function describe({ summary, flags = [], case_page: page, notice }) {
-    const lines = summary.split("; ").filter((line) => !flags.some((flag) => line.endsWith(flag)));
+  function describe({ lines, cautions, case_page: page, notice }) {
     return [
-      ...flags.map((flag) => element("p", { className: "flag" }, `Warning: ${flag}`)),
+      ...cautions.map((caution) => element("p", { className: "flag" }, caution)),
       element("ul", {}, ...lines.map((line) => element("li", {}, line))),
       element("p", {}, element("a", { href: page, target: "_blank", rel: "noopener" }, "Open the case page")),
       element("p", { className: "notice" }, notice ?? ""),
