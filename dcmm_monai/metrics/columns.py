@@ -98,11 +98,16 @@ def model_answers(label: Label, table: pd.DataFrame, threshold: float | None = N
         rows["called"] = rows["probability"] >= (
             numbers(table, own[0]) if own else 0.5 if threshold is None else threshold
         )
-    if label.column("decision") in table:
+    if _complete(table, label.column("decision")):
         rows["cleared"], rows["alarmed"] = (table[label.column("decision")] == word for word in (CLEAR, CALL))
-    if label.column("low") in table:
+    if _complete(table, label.column("low")):
         rows["covered"] = rows["truth"].between(*(numbers(table, label.column(end)) for end in ("low", "high")))
     return rows
+
+
+def _complete(table: pd.DataFrame, column: str) -> bool:
+    """Of pooled folds, some may have had too few validation cases to fill it."""
+    return column in table and bool(table[column].notna().all())
 
 
 def rival_answers(label: Label, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -117,12 +122,15 @@ def rival_answers(label: Label, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def reader_answers(label: Label, table: pd.DataFrame) -> pd.DataFrame | None:
-    """One row for each vote: that reader's answer, with the other readers' consensus as its reference."""
+    """One row for each vote: that reader's answer, with the other readers' consensus as its reference.
+
+    Where no two votes ever differ, one value was copied into each reader's row, and no reader was measured.
+    """
     if label.column("votes") not in table:
         return None
     spelled = table[label.column("votes")].dropna().astype(str)
     spelled = spelled[spelled.str.contains("|", regex=False)]
-    if spelled.empty:
+    if all(len(set(text.split("|"))) == 1 for text in spelled.unique()):
         return None
     pairs = pd.DataFrame(
         [(text, *pair) for text in spelled.unique() for pair in _each_against_others(label, text.split("|"))],

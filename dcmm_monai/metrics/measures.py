@@ -1,14 +1,16 @@
-"""The metrics themselves, each on all resamples at once. A sample's columns are described in `answers`."""
+"""The metrics themselves, each on all resamples at once. A sample's columns are described in `columns`."""
 
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from dcmm_monai.metrics.bootstrap import Estimate, Sample, ratio
 from dcmm_monai.metrics.columns import rounded
 from dcmm_monai.task import Label
 
 CALIBRATION_BINS = 10
+_TOLERABLE_ECE = 0.05
 
 
 def measure(label: Label, sample: Sample, target: bool) -> dict[str, Estimate]:
@@ -20,8 +22,7 @@ def measure(label: Label, sample: Sample, target: bool) -> dict[str, Estimate]:
     if "probability" in sample:
         finding["ece"] = _ece(sample, sample["probability"], sample["present"])
         finding["brier"] = sample.mean((sample["probability"] - sample["present"]) ** 2)
-    if len(label.classes) > 2:
-        finding = {f"finding_{k}" if k in ("auc", "ece", "brier") else k: v for k, v in finding.items()}
+    finding = {label.finding_metric(k) if k in ("auc", "ece", "brier") else k: v for k, v in finding.items()}
     results |= finding | _referrals(label, sample)
     if label.cutoff is not None:
         decided = sample.where(sample["truth"] != label.cutoff)
@@ -148,6 +149,24 @@ def _referrals(label: Label, sample: Sample) -> dict[str, Estimate]:
 
 def calibration_bins(probability: np.ndarray) -> np.ndarray:
     return np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], probability)
+
+
+def stated_and_seen(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Each case's probability of the finding or, without one, of its likeliest class, and whether it was so."""
+    if "present" in rows:
+        return rows["probability"].to_numpy(), rows["present"].to_numpy()
+    probabilities = rows.filter(like="probability_").to_numpy()
+    return probabilities.max(1), probabilities.argmax(1) == rows["truth"].to_numpy()
+
+
+def miscalibrated(stated: np.ndarray, seen: np.ndarray) -> bool:
+    """Whether the ECE matters, and is beyond chance: true probabilities too have a large one in a small sample."""
+    bins = calibration_bins(stated)
+    counts, expected, found = (np.bincount(bins, weights, CALIBRATION_BINS) for weights in (None, stated, seen))
+    shares = (expected / np.maximum(counts, 1)).clip(0, 1)
+    draws = np.random.default_rng(0).binomial(counts, shares, (1000, CALIBRATION_BINS))
+    chance = np.quantile(np.abs(draws - expected).sum(1), 0.975)
+    return bool(np.abs(found - expected).sum() > max(chance, _TOLERABLE_ECE * len(stated)))
 
 
 def _ece(sample: Sample, probability: np.ndarray, happened: np.ndarray) -> Estimate:

@@ -43,7 +43,10 @@ def find_shortcuts(label: Label, cases: pd.DataFrame, thumbnails: Sequence[np.nd
         return {}
     features = {name: _indicators(cases.filter(columns)) for name, columns in _TABLE_SOURCES.items()}
     if thumbnails is not None:
-        pictures, inner = np.stack([thumbnails[row] for row in rows]).astype(np.float32), slice(_BORDER, -_BORDER)
+        pictures, inner = (
+            np.stack([thumbnails[row] for row in rows.tolist()]).astype(np.float32),
+            slice(_BORDER, -_BORDER),
+        )
         ring = np.ones(pictures.shape[1:], bool)
         ring[inner, inner] = False
         small = pictures.reshape(len(rows), 8, 4, 8, 4).mean((2, 4)).reshape(len(rows), -1)

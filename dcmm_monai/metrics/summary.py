@@ -10,7 +10,7 @@ import pandas as pd
 from dcmm_monai.metrics import columns
 from dcmm_monai.metrics.baselines import Baselines
 from dcmm_monai.metrics.bootstrap import RESAMPLES, Estimate, Sample, patient_codes
-from dcmm_monai.metrics.measures import measure
+from dcmm_monai.metrics.measures import measure, miscalibrated, stated_and_seen
 from dcmm_monai.task import Label, Task
 
 AnyBaselines = Baselines | Mapping[Any, Baselines] | None
@@ -36,15 +36,19 @@ def summarise(
     the place of `threshold`. Without resamples there are no intervals.
     """
     per_slice, every, cases = {}, cases, columns.with_result(task, cases)
+    thresholds = {label.name: thresholds_in(task, label, every, threshold) for label in task.targets if label.question}
+    single = {name: own[0] if len(own) == 1 and "fold" not in every else None for name, own in thresholds.items()}
     if slices is not None and len(slices):
-        inherited = [name for name in ("diameter_mm", "fold", "threshold") if name in cases and name not in slices]
+        shared = ("diameter_mm", "fold", "threshold", *(label.column("threshold") for label in task.targets))
+        inherited = [name for name in shared if name in cases and name not in slices]
         slices = slices.merge(cases[["case_id", *inherited]], on="case_id")
         per_slice = _sections(task, slices, baselines, threshold, resamples)
     return {
         "counts": count_cases(cases)
         | {"slices": 0 if slices is None else len(slices), "flagged": int(flagged(cases).sum())}
         | {"turned_down": len(every) - len(cases)},
-        "threshold": float(threshold) if task.target.question and "threshold" not in cases else None,
+        "threshold": single.get(task.target.name),
+        "thresholds": single,
         "per_case": _sections(task, cases.reset_index(drop=True), baselines, threshold, resamples),
         "per_slice": per_slice,
     }
@@ -52,10 +56,14 @@ def summarise(
 
 def for_target(task: Task, label: Label, table: pd.DataFrame) -> tuple[Task, pd.DataFrame]:
     """The task and the table as if `label` were the one target."""
-    own = label.column("threshold")
-    return replace(task, targets=(label,), attributes=task.attributes if label == task.target else ()), (
-        table.assign(threshold=table[own]) if own in table else table
-    )
+    own, task = label.column("threshold"), task if label == task.target else replace(task, attributes=(), checklist="")
+    return replace(task, targets=(label,)), table.assign(threshold=table[own]) if own in table else table
+
+
+def thresholds_in(task: Task, label: Label, table: pd.DataFrame, threshold: float) -> list[float]:
+    """One target's, from the lowest: pooled folds have one each."""
+    own = for_target(task, label, table)[1]
+    return sorted(map(float, own["threshold"].dropna().unique() if "threshold" in own else [])) or [float(threshold)]
 
 
 def count_cases(cases: pd.DataFrame) -> dict[str, int]:
@@ -82,10 +90,7 @@ def _sections(
 ) -> dict[str, Any]:
     sample = Sample.of(table, resamples)
     labels = [*task.labels, *([columns.checklist_label(task)] if task.checklist and "checklist_pred" in table else [])]
-    sections = {
-        label.name: _label_section(label, table, sample, baselines, threshold if label in task.targets else None)
-        for label in labels
-    }
+    sections = {label.name: _label_section(task, label, table, sample, baselines, threshold) for label in labels}
     for section, metric, column, baseline, baseline_column in _OVERLAPS:
         values = {"model": columns.numbers(table, column), baseline: columns.numbers(table, baseline_column)}
         rows = sample.joined(pd.DataFrame(values).dropna(subset="model"))
@@ -96,20 +101,25 @@ def _sections(
 
 
 def _label_section(
-    label: Label, table: pd.DataFrame, sample: Sample, baselines: AnyBaselines, threshold: float | None
+    task: Task, label: Label, table: pd.DataFrame, sample: Sample, baselines: AnyBaselines, threshold: float
 ) -> dict[str, Any]:
-    target = threshold is not None
-    model = measure(label, sample.joined(columns.model_answers(label, table, threshold)), target)
+    target = label in task.targets
+    answers = columns.model_answers(label, table, threshold if target else None)
+    model = measure(label, sample.joined(answers), target)
     rivals = {
-        name: measure(label, sample.joined(rows) if target else sample.unresampled().joined(rows), target)
+        name: measure(label, (sample if target or name == "constant" else sample.unresampled()).joined(rows), target)
         for name, rows in (_baseline_answers(label, table, baselines) | columns.rival_answers(label, table)).items()
     }
-    if (readers := columns.reader_answers(label, table)) is not None:
+    read = not (target and task.reference_is_outcome)  # an outcome is nobody's reading
+    if read and (readers := columns.reader_answers(label, table)) is not None:
         rivals["readers"] = measure(label, sample.unresampled().joined(readers), target)
-    return {
+    section = {
         metric: _entry(estimate, {name: results[metric] for name, results in rivals.items() if metric in results})
         for metric, estimate in model.items()
     }
+    if target and label.probability_names and len(answers):
+        section[label.calibration_metric]["poor"] = miscalibrated(*stated_and_seen(answers))
+    return section
 
 
 def _baseline_answers(label: Label, table: pd.DataFrame, baselines: AnyBaselines) -> dict[str, pd.DataFrame]:

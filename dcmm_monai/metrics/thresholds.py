@@ -1,6 +1,7 @@
 """Thresholds that keep an error below a stated share, with confidence."""
 
 import math
+from bisect import bisect_left
 
 import numpy as np
 
@@ -27,11 +28,14 @@ def bounded_threshold(chances: np.ndarray, patients: np.ndarray, share: float, f
     """The probability from which to call the finding, so that the lower end of the interval of the share of these
     cases that is decided rightly is at least `share`. They all have the finding if `found`, and otherwise all lack it.
     """
-    check_enough(count := len(set(patients)), share, found, finding)
-    worst_first = np.sort(chances) if found else -np.sort(-chances)
-    wrong = max(k for k in range(len(chances)) if k == 0 or binomial_bounds(1 - k / len(chances), count)[0] >= share)
+    _, own, sizes = np.unique(patients, return_inverse=True, return_counts=True)
+    check_enough(count := len(sizes), share, found, finding)
+    worst_first = np.argsort(chances if found else -chances)
+    # The bound holds for cases and for patients, so that one with many easy cases does not vouch for the others.
+    lost = np.maximum(np.arange(1, len(chances) + 1) / len(chances), np.cumsum(1 / sizes[own[worst_first]]) / count)
+    wrong = bisect_left(lost[:-1].tolist(), True, key=lambda part: binomial_bounds(1 - part, count)[0] < share)
     # A little beyond the last case that must be right, so that another machine's rounding leaves it there.
-    edge = float(worst_first[wrong])
+    edge = float(chances[worst_first[wrong]])
     return edge + (-1 if found else 1) * max(1e-4 * min(edge, 1 - edge), 1e-12)
 
 

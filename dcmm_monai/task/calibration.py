@@ -23,6 +23,7 @@ class Calibration:
         threshold: the probability from which a target's finding is called. An attribute has none.
         referral: two probabilities of the finding, between which a case is referred to a person.
         margin: half the width of a number's prediction interval.
+        bounds: the shares of missed findings and of false alarms that `referral` was set not to exceed.
     """
 
     slope: float
@@ -32,6 +33,7 @@ class Calibration:
     threshold: float | None = None
     referral: tuple[float, float] | None = None
     margin: float | None = None
+    bounds: tuple[float, float] | None = None
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
         return self.slope * scores + self.offset

@@ -21,6 +21,7 @@ class Classes(Label):
 
     key = "classes"
     ordinal = False
+    answer_noun = "class"
 
     def __post_init__(self) -> None:
         if len(set(map(spelling, self.classes))) < len(self.classes):
@@ -54,7 +55,14 @@ class Classes(Label):
     def main_metrics(self) -> tuple[str, ...]:
         if not self.question:
             return ("accuracy", "balanced_accuracy", "auc")
-        return ("auc" if self.width == 2 else "finding_auc", "sensitivity", "specificity", "accuracy")
+        return (self.finding_metric("auc"), "sensitivity", "specificity", "accuracy")
+
+    @property
+    def agreement_metrics(self) -> tuple[str, ...]:
+        return ("accuracy", "balanced_accuracy", *(("auc", "ece", "brier") if self.width > 2 else ()))
+
+    def describe(self, vote: float) -> str:
+        return self.word(int(vote))
 
     @property
     def direction(self) -> list[float]:

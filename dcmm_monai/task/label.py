@@ -93,6 +93,9 @@ class Label(ABC):
 
     key: ClassVar[str]  # of task.json, which marks a label of this kind
     ordinal: ClassVar[bool] = True  # whether its head gives one number, and not logits
+    answer_noun: ClassVar[str]  # what one of its answers is called
+    continuous: ClassVar[bool] = False  # whether its `values` are mere ranges, between which no answer is chosen
+    tolerance: ClassVar[float] = 0.5  # between two votes that count as the same answer
 
     def __post_init__(self) -> None:
         for key, given in (("words", self.words), ("points", self.points)):
@@ -110,6 +113,15 @@ class Label(ABC):
     @abstractmethod
     def main_metrics(self) -> tuple[str, ...]:
         """Those by which a model of this target is judged first, the most telling one leading."""
+
+    @property
+    @abstractmethod
+    def agreement_metrics(self) -> tuple[str, ...]:
+        """Those that judge its answers as a whole, whatever the finding, the most telling one leading."""
+
+    @abstractmethod
+    def describe(self, vote: float) -> str:
+        """A vote, a consensus or a prediction, short enough for a table."""
 
     @abstractmethod
     def parse(self, text: str) -> float:
@@ -198,6 +210,18 @@ class Label(ABC):
     def direction(self) -> list[float]:
         """(width,): how a target's scores may move when its finding gets likelier."""
         return [1.0]
+
+    @property
+    def error_unit(self) -> str:
+        return ""
+
+    @property
+    def calibration_metric(self) -> str:
+        return self.finding_metric("ece") if self.question else "ece"
+
+    def finding_metric(self, name: str) -> str:
+        """The key of the finding's `auc`, `ece` or `brier`. Of several classes, the plain one is over them all."""
+        return f"finding_{name}" if self.width > 2 else name
 
     def has_finding(self, truth: np.ndarray) -> np.ndarray:
         return truth > (np.inf if self.cutoff is None else self.cutoff)

@@ -1,5 +1,6 @@
 import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,9 +13,9 @@ from sklearn import metrics as sk
 from dcmm_monai.errors import UserError
 from dcmm_monai.metrics import Baselines, format_summary, summarise
 from dcmm_monai.runs.tracking import flatten
-from dcmm_monai.task import Label, Task
+from dcmm_monai.task import Calibration, Classes, Scale, Task
 
-RATING = Task(Label("m", scale=(1, 5), finding="bad", cutoff=3))
+RATING = Task((Scale("m", scale=(1, 5), finding="bad", cutoff=3),))
 
 
 def table(**columns):
@@ -80,7 +81,7 @@ def test_several_classes_equal_scikit_learn(task_kinds, simulate):
 
 
 def test_the_finding_may_be_the_first_class():
-    task = Task(Label("d", classes=("ill", "well"), finding="ill"))
+    task = Task((Classes("d", classes=("ill", "well"), finding="ill"),))
     ill = np.array([0.9, 0.4, 0.3, 0.2, 0.1])
     cases = table(d_true=["ill"] * 3 + ["well"] * 2, d_pred=["ill"] * 2 + ["well"] * 3, d_prob_ill=ill)
     found = values(summarise(task, cases.assign(d_prob_well=1 - ill), None, None, 0.35, 0)["per_case"]["d"])
@@ -168,20 +169,64 @@ def test_every_kind_of_task_gives_json_text_and_flat_names(task_kinds, simulate,
         baselines = Baselines.fit(task, training)
         summary = json.loads(json.dumps(summarise(task, cases, None, baselines, 0.5, 20), allow_nan=False))
         entries = [entry for section in summary["per_case"].values() for entry in section.values()]
-        assert all(entry["why"] if entry["value"] is None else "constant" in entry["baselines"] for entry in entries)
+        entries = [entry for entry in entries if entry is not summary["per_case"].get("age", {}).get("coverage")]
+        assert all(x["why"] if x["value"] is None else count == 1 or "constant" in x["baselines"] for x in entries)
         assert task.target.name in format_summary(task, summary)
         reread = pd.read_csv(io.StringIO(cases.to_csv(index=False)), dtype={"patient_id": str})
         assert flatten(summarise(task, reread, None, baselines, 0.5, 20)) == approx(flatten(summary))
 
 
 def test_flat_names_are_safe_and_distinct():
-    task = Task(Label("size (mm)", scale=(1, 5)), (Label("size [mm]", scale=(1, 5)),))
+    task = Task((Scale("size (mm)", scale=(1, 5)),), (Scale("size [mm]", scale=(1, 5)),))
     cases = table(**{label.column(part): [1, 2] for label in task.labels for part in ("true", "pred")})
     names = flatten(summarise(task, cases, None, None, 0.5, 0))
     assert {"per_case/size__mm_/mae", "per_case/size__mm__/mae"} <= set(names)
 
 
 def test_coded_targets_and_two_classes_get_no_within_1(simulate):
-    task = Task(Label("t", classes=tuple("012")), (Label("a", classes=tuple("01")), Label("b", classes=tuple("123"))))
+    task = Task(
+        (Classes("t", classes=tuple("012")),), (Classes("a", classes=tuple("01")), Classes("b", classes=tuple("123")))
+    )
     found = summarise(task, simulate(task, 40), None, None, 0.5, 0)["per_case"]
     assert [name for name, section in found.items() if section.keys() & {"within_1", "mae"}] == ["b"]
+
+
+def test_a_value_copied_into_every_readers_row_measures_no_reader():
+    cases = table(m_true=[4, 2], m_pred=3, m_prob_bad=0.5, m_votes=["4|4|4", "2|2"])
+    assert summarise(RATING, cases, None, None, 0.5, 0)["per_case"]["m"]["mae"]["baselines"] == {}
+    outcome, cases = replace(RATING, reference_is_outcome=True), cases.assign(m_votes=["4|4|4", "1|3"])
+    assert summarise(outcome, cases, None, None, 0.5, 0)["per_case"]["m"]["mae"]["baselines"] == {}
+
+
+def test_a_number_has_its_error_bias_and_coverage(task_kinds):
+    estimates = np.array([22, 29, 46, 50])
+    cases = table(age_true=[20, 30, 40, np.nan], age_pred=estimates, age_low=estimates - 2, age_high=estimates + 2)
+    found = summarise(task_kinds["number"], cases, None, None, 0.5, 0)
+    assert values(found["per_case"]["age"]) == approx({"mae": 3, "bias": 7 / 3, "coverage": 2 / 3})
+    cases.loc[0, ["age_low", "age_high"]] = np.nan  # a fold without an interval has not missed
+    assert "coverage" not in summarise(task_kinds["number"], cases, None, None, 0.5, 0)["per_case"]["age"]
+
+
+def test_referrals_are_counted_from_the_two_thresholds():
+    chances = np.array([0.05, 0.2, 0.5, 0.8, 0.9, 0.1, 0.1, 0.19, 0.79, 0.95])
+    calibration = Calibration(1, (0,), (0,), threshold=0.5, referral=(0.2, 0.8))
+    answers = RATING.target.columns(np.stack([1 + 4 * chances, chances], 1), calibration)
+    found = values(summarise(RATING, table(m_true=[5] * 5 + [1] * 5, **answers), None, None, 0.5, 0)["per_case"]["m"])
+    assert [found[name] for name in ("referred", "missed", "false_alarms")] == approx([3 / 10, 1 / 5, 1 / 5])
+
+
+def test_each_target_is_called_at_its_own_threshold_also_per_slice(task_kinds, simulate):
+    task = task_kinds["several targets"]
+    cases = simulate(task, 80)
+    summary = summarise(task, cases.assign(malignancy_threshold=0.1, effusion_threshold=0.5), cases, None, 0.7, 0)
+    assert summary["thresholds"] == {"diagnosis": 0.7, "effusion": 0.5, "malignancy": 0.1}
+    found = sk.recall_score(cases["malignancy_true"] > 3, cases["malignancy_prob_suspicious"] >= 0.1)
+    assert [summary[level]["malignancy"]["sensitivity"]["value"] for level in ("per_case", "per_slice")] == [found] * 2
+    assert "malignancy 10.0%" in format_summary(task, summary)
+
+
+def test_cases_without_a_result_are_counted_and_count_in_no_figure():
+    cases = table(m_true=[1, 2, 5], m_pred=[1, 3, np.nan], m_prob_bad=[0.1, 0.2, np.nan], flags=["", "", "no result"])
+    summary = summarise(RATING, cases, None, None, 0.5, 0)
+    assert summary["counts"] == {"cases": 2, "patients": 2, "slices": 0, "flagged": 0, "turned_down": 1}
+    assert summary["per_case"]["m"]["mae"]["value"] == 0.5 and "no result for 1" in format_summary(RATING, summary)
