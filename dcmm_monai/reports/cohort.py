@@ -3,25 +3,44 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from dcmm_monai.files import write_text
 from dcmm_monai.metrics import by_fold
 from dcmm_monai.metrics.bootstrap import FEW_PATIENTS, patient_codes
-from dcmm_monai.metrics.columns import checklist_label, model_answers, rounded, with_result
-from dcmm_monai.metrics.summary import count_cases, flagged
-from dcmm_monai.reports.gallery import GalleryItem, gallery_cards
+from dcmm_monai.metrics.columns import checklist_label, model_answers, numbers, rival_answers, with_result
+from dcmm_monai.metrics.shortcuts import ALARMING_AUC, SOURCES
+from dcmm_monai.metrics.summary import count_cases, flagged, for_target, thresholds_in
+from dcmm_monai.metrics.text import BASELINES, format_counts
+from dcmm_monai.reports import weaknesses
+from dcmm_monai.reports.cohort_plots import cohort_plots, subgroup_plot
+from dcmm_monai.reports.gallery import Gallery, gallery_cards
 from dcmm_monai.reports.page import render
-from dcmm_monai.reports.plots import cohort_plots
+from dcmm_monai.reports.plots import Plot, write_plots
 from dcmm_monai.reports.privacy import redacted
-from dcmm_monai.reports.subgroups import subgroup_metrics, subgroups
-from dcmm_monai.reports.verdicts import advantage, verdict
-from dcmm_monai.task import THRESHOLD_RULE, Label, Task
+from dcmm_monai.reports.subgroups import subgroups
+from dcmm_monai.reports.verdicts import against_constant, is_matched, verdict
+from dcmm_monai.reports.weaknesses import Weakness
+from dcmm_monai.task import THRESHOLD_RULE, Calibration, Label, Task
+from dcmm_monai.task.numbers import COVERAGE
 
-_MOST_FLAGS = 8
-_WIDEST_MATRIX = 20
+_TERMS = {
+    "against_constant": against_constant,
+    "alarming_auc": ALARMING_AUC,
+    "baselines": BASELINES,
+    "coverage": COVERAGE,
+    "few_patients": FEW_PATIENTS,
+    "format_counts": format_counts,
+    "is_matched": is_matched,
+    "places": weaknesses.PLACES,
+    "sources": SOURCES,
+    "verdict": verdict,
+}
 
 
 @dataclass(frozen=True)
@@ -32,12 +51,14 @@ class Flow:
         exclusions: the number of cases left out for each reason.
         splits: the cases and patients of `train`, `val` and `test`.
         seen_patients: patients left out of the figures because the model or its parents trained on them.
+        pictures: where a case is several, how many cases have each number of them.
     """
 
     found: int = 0
     exclusions: Mapping[str, int] = field(default_factory=dict)
     splits: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     seen_patients: int = 0
+    pictures: Mapping[int, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -47,13 +68,15 @@ class CohortReport:
     Attributes:
         cases: the predictions table, in the order of predictions.csv.
         summary: what `metrics.summarise` gave for `cases` and `slices`.
-        calibrated: whether the target's calibration and threshold were fitted, on `validation_cases` cases.
+        threshold: the first target's, unless `cases` has its own.
+        calibrations: each target's, fitted on `validation_cases` cases.
         scored: which cases these are. Pooled folds have the columns `fold` and `threshold`.
         baseline_cases: those on which the simple baselines were fitted.
-        gallery: by case id, for the cases that `worst_cases` picks.
+        gallery: for the cases that `worst_cases` picks.
         validation: the like of `summary` for the run's validation cases.
         explanations, shortcuts: as in metrics.json.
         overlap_checked: whether it could be checked that the model has not learned from these patients.
+        held_out_sites: where whole sites were kept from training, those of each fold.
     """
 
     task: Task
@@ -61,7 +84,7 @@ class CohortReport:
     summary: Mapping[str, Any]
     slices: pd.DataFrame | None = None
     threshold: float = 0.5
-    calibrated: bool = False
+    calibrations: Mapping[str, Calibration] = field(default_factory=dict)
     validation_cases: int = 0
     demo: bool = False
     model_name: str = ""
@@ -71,67 +94,144 @@ class CohortReport:
     baseline_cases: str = "the training cases"
     flow: Flow = field(default_factory=Flow)
     notes: Sequence[str] = ()
-    gallery: Mapping[str, GalleryItem] = field(default_factory=dict)
+    gallery: Gallery = field(default_factory=dict)
     threshold_rule: str = THRESHOLD_RULE
     validation: Mapping[str, Any] | None = None
     explanations: Mapping[str, Any] = field(default_factory=dict)
     shortcuts: Mapping[str, Any] = field(default_factory=dict)
     overlap_checked: bool = True
+    held_out_sites: Sequence[Sequence[str]] = ()
+
+    @cached_property
+    def targets(self) -> list["TargetReport"]:
+        return [TargetReport(self, label) for label in self.task.targets]
+
+    @property
+    def maps(self) -> Mapping[str, Any]:
+        """The test of each label's map."""
+        return self.explanations.get("evidence", {})
 
 
-def cohort_report(context: CohortReport) -> str:
+class TargetReport:
+    """What the page shows of one target.
+
+    Attributes:
+        anchor: ends the ids of its sections.
+        main: the metric by which it is judged, and `standing` how that compares with the baseline `rival`.
+    """
+
+    def __init__(self, report: CohortReport, label: Label) -> None:
+        self.report, self.label, self.finding = report, label, label.question_word
+        self.task, table = for_target(report.task, label, report.cases)
+        self.cases = with_result(self.task, table).reset_index(drop=True)
+        self.rows = model_answers(label, self.cases, report.threshold)
+        self.rows["patient"] = patient_codes(self.cases)[self.rows.index]
+        self.results = report.summary["per_case"][label.name]
+        self.rated = count_cases(self.cases.loc[self.rows.index])
+        self.at_cutoff = int((self.rows["truth"] == label.cutoff).sum())
+        self.thresholds = thresholds_in(report.task, label, report.cases, report.threshold)
+        self.calibration = report.calibrations.get(label.name) or Calibration(1, (), ())
+        self.anchor = "" if label == report.task.target else f"-{report.task.targets.index(label) + 1}"
+        self.metrics = [metric for metric in label.main_metrics if metric in self.results]
+        self.main = (
+            self.metrics[0] if self.results[self.metrics[0]]["value"] is not None else label.agreement_metrics[0]
+        )
+        self.standing, self.rival = verdict(self.main, self.results[self.main])
+        self.groups, self.hidden_groups = subgroups(self.task, self.cases, report.threshold, report.task.labels)
+        self.folds = by_fold(self.task, self.cases) if "fold" in self.cases and len(self.cases) else None
+        self.cards = gallery_cards(report.task, label, report.cases, report.threshold, report.gallery)
+
+    @cached_property
+    def plots(self) -> list[Plot]:
+        rivals = rival_answers(self.label, self.cases)
+        return cohort_plots(self.label, self.rows, rivals, self.task.reference_is_outcome)
+
+    @cached_property
+    def forest(self) -> Plot | None:
+        metric = self.metrics[0]
+        entries = [("All", self.results[metric])] + [
+            (f"{title}: {group.name}"[:80], group.entries[metric])
+            for title, own in self.groups.items()
+            for group in own
+        ]
+        defined = [(name, entry) for name, entry in entries if entry["value"] is not None]
+        return subgroup_plot(metric, defined) if self.groups and defined else None
+
+    @cached_property
+    def weaknesses(self) -> list[Weakness]:
+        label, section = self.label, "finding" if self.finding else "agreement"
+        validation = (self.report.validation or {}).get("per_case", {}).get(label.name, {})
+        return [
+            *weaknesses.broken_bounds(self.results, self.calibration.bounds),
+            *weaknesses.fall(label, self.results, validation, section),
+            *weaknesses.lopsided_calls(self.task, label, self.results),
+            *weaknesses.poor_calibration(self.task, label, self.results, self.rows, section),
+            *weaknesses.narrow_intervals(self.results),
+            *weaknesses.weak_subgroups(self.metrics, self.results, self.groups),
+        ]
+
+    @property
+    def calls(self) -> list[list[int]]:
+        """The findings, then the others: how many are called, and how many not."""
+        return _count(~self.rows["present"], ~self.rows["called"], 2, 2)
+
+    @property
+    def decisions(self) -> list[list[int]] | None:
+        """Likewise with two thresholds: called, referred, and cleared."""
+        if "cleared" not in self.rows:
+            return None
+        return _count(~self.rows["present"], 1 + self.rows["cleared"] - self.rows["alarmed"].astype(int), 2, 3)
+
+    @property
+    def confusion(self) -> list[list[int]] | None:
+        """References down, answers across."""
+        if self.label.continuous or (size := len(self.label.values)) < 3:
+            return None
+        answers = self.rows["rating" if self.label.ordinal else "choice"]
+        return _count(self.rows["truth"].map(self.label.index), answers.map(self.label.index), size, size)
+
+    @property
+    def margin(self) -> float:
+        """Half the mean width of the prediction intervals."""
+        low, high = (numbers(self.cases, self.label.column(end)) for end in ("low", "high"))
+        return float(np.mean(high - low) / 2)
+
+
+def cohort_report(report: CohortReport) -> str:
     """One self-contained HTML page."""
-    task, label, cases = (
-        context.task,
-        context.task.target,
-        with_result(context.task, context.cases).reset_index(drop=True),
-    )
-    rows = model_answers(label, cases, context.threshold)
-    rows["patient"] = patient_codes(cases)[rows.index]
-    finding = label.question
-    groups, hidden_groups = subgroups(task, cases, context.threshold)
-    flags = Counter(redacted(flag) for text in cases[flagged(cases)].get("flags", ()) for flag in text.split("; "))
+    task, cases = report.task, with_result(report.task, report.cases)
     return render(
         "cohort.html",
-        report=context,
-        demo=context.demo,
+        report=report,
+        demo=report.demo,
         task=task,
-        label=label,
+        targets=report.targets,
         noun=task.case_noun,
-        finding=label.question_word,
-        results=context.summary["per_case"][label.name],
-        rated=count_cases(cases.loc[rows.index]),
+        patient=task.patient_noun,
         without_patient=int((cases["patient_id"].astype("string").fillna("") == "").sum()),
-        at_cutoff=int((rows["truth"] == label.cutoff).sum()),
-        thresholds=sorted(set(cases["threshold"])) if "threshold" in cases else [context.threshold],
-        calls=_count(rows["present"], rows["called"], 2)[::-1, ::-1].tolist() if finding else None,
-        confusion=_confusion(label, rows),
-        plots=cohort_plots(task, rows),
         checklist=checklist_label(task) if task.checklist else None,
-        folds=by_fold(task, cases) if "fold" in cases and len(cases) else None,
-        groups=groups,
-        hidden_groups=hidden_groups,
-        group_metrics=subgroup_metrics(label),
-        flags=flags.most_common(_MOST_FLAGS),
-        more_flags=max(len(flags) - _MOST_FLAGS, 0),
-        cards=gallery_cards(task, cases, context.gallery),
-        few_patients=FEW_PATIENTS,
-        threshold_rule=context.threshold_rule,
-        advantage=advantage,
-        verdict=verdict,
+        flags=_flags(cases),
+        refusals=_flags(report.cases[report.cases[task.target.column("pred")].isna()], first_only=True),
+        shortcuts=list(weaknesses.shortcut_weaknesses(report.shortcuts)),
+        unexplained=list(weaknesses.explanation_weaknesses(task, report.summary["per_case"], report.maps)),
+        **_TERMS,
     )
 
 
-def _count(truth: pd.Series, answer: pd.Series, size: int) -> np.ndarray:
-    cells = truth.to_numpy(dtype=int) * size + answer.to_numpy(dtype=int)
-    return np.bincount(cells, minlength=size**2).reshape(size, size)
+def write_report(folder: Path, report: CohortReport) -> None:
+    """`report.html`, and each of its plots in `figures/`."""
+    write_text(folder / "report.html", cohort_report(report))
+    for target in report.targets:
+        write_plots(folder, report.task, target.label, [*target.plots, *filter(None, [target.forest])])
 
 
-def _confusion(label: Label, rows: pd.DataFrame) -> list[list[int]] | None:
-    """References down, answers across."""
-    if len(label.values) > _WIDEST_MATRIX:
-        return None
-    if label.scale is None:
-        return _count(rows["truth"], rows["choice"], len(label.classes)).tolist()
-    truth = pd.Series(rounded(label, rows["truth"].to_numpy()))
-    return _count(truth - label.scale[0], rows["whole"] - label.scale[0], len(label.values)).tolist()
+def _flags(cases: pd.DataFrame, first_only: bool = False) -> list[tuple[str, int]]:
+    """With their counts, the commonest first. Of a case without a result, the first is the reason."""
+    texts = cases[flagged(cases)].get("flags", ())
+    flags = (flag for text in texts for flag in ([text.partition("; ")[0]] if first_only else text.split("; ")))
+    return Counter(map(redacted, flags)).most_common()
+
+
+def _count(truth: pd.Series, answer: pd.Series, down: int, across: int) -> list[list[int]]:
+    cells = truth.to_numpy(dtype=int) * across + answer.to_numpy(dtype=int)
+    return np.bincount(cells, minlength=down * across).reshape(down, across).tolist()

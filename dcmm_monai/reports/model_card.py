@@ -2,7 +2,10 @@
 
 import textwrap
 
-from dcmm_monai.reports import CohortReport
+from dcmm_monai.metrics.text import format_counts
+from dcmm_monai.reports import weaknesses
+from dcmm_monai.reports.cohort import CohortReport
+from dcmm_monai.task import Label
 
 
 def model_card(report: CohortReport, figures: str) -> str:
@@ -11,14 +14,19 @@ def model_card(report: CohortReport, figures: str) -> str:
     about = {
         "Bundle": report.model_name,
         "Network": report.network,
-        "Target": f"{task.target.caption} ({', '.join(task.target.values)})",
+        "Targets" if task.targets[1:] else "Target": "; ".join(map(_with_values, task.targets)),
         "Attributes": ", ".join(label.caption for label in task.attributes) or "none",
+        **({"Clinical columns": ", ".join(label.caption for label in task.covariates)} if task.covariates else {}),
         "Reference standard": task.reference_standard,
         "Intended use": task.intended_use.summary or "not stated",
         **{
-            f"Split '{name}'": f"{n} cases of {patients} patients" for name, (n, patients) in report.flow.splits.items()
+            f"Split '{name}'": format_counts(task, {"cases": cases, "patients": patients}, "case")
+            for name, (cases, patients) in report.flow.splits.items()
         },
     }
+    found = [("", weakness) for weakness in weaknesses.shortcut_weaknesses(report.shortcuts)]
+    found += [(f"{target.label.caption}: ", weakness) for target in report.targets for weakness in target.weaknesses]
+    weak = "\n".join(f"{start}{weakness.headline}. {weakness.detail}" for start, weakness in found)
     demo = (
         "**DEMO: trained on generated images. Its figures say nothing about real patients.**\n\n" if report.demo else ""
     )
@@ -27,11 +35,16 @@ def model_card(report: CohortReport, figures: str) -> str:
         + _block("\n".join(f"{key}: {value}" for key, value in about.items()))
         + f"## Results on the {report.scored} cases\n\n"
         + _block(figures)
+        + (f"Weaknesses:\n\n{_block(weak)}" if weak else "")
         + "`report.html` explains these figures.\n\n## Use\n\n"
         + _block("dcmm-monai evaluate RUN DATA --output-dir OUT\ndcmm-monai explain RUN IMAGE --output-dir OUT")
         + "This folder names the patients of its data set, and a HierViT model holds crops of training images. "
         "Share it as you would share that data.\n"
     )
+
+
+def _with_values(label: Label) -> str:
+    return f"{label.caption} ({label.error_unit or 'a number' if label.continuous else ', '.join(label.values)})"
 
 
 def _block(text: str) -> str:

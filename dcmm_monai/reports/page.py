@@ -6,23 +6,13 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dcmm_monai import __version__
-from dcmm_monai.metrics.text import format_interval, format_probability, format_value, metric_name
+from dcmm_monai.metrics.text import counted, format_interval, format_probability, format_value, metric_name, plural
 from dcmm_monai.reports.privacy import redacted
 
 
 def render(template: str, **context: Any) -> str:
     """A template of `templates/` filled in. One that extends `base.html` needs `demo`."""
     return _environment().get_template(template).render(**context)
-
-
-def plural(noun: str) -> str:
-    if noun.endswith("y") and noun[-2:-1] not in "aeiou":
-        return noun[:-1] + "ies"
-    return noun if noun.endswith("series") else noun + ("es" if noun.endswith(("s", "x", "ch", "sh")) else "s")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun if count == 1 else plural(noun)}"
 
 
 @cache

@@ -1,147 +1,143 @@
-"""The cohort report's plots. Legends are set in HTML, so that no text of a user's passes through matplotlib."""
+"""A plot is its numbers. From them come a drawing for a page, and an SVG and a CSV for a paper."""
 
 import io
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import cycle
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
+from numpy.typing import ArrayLike
 
-from dcmm_monai.metrics.bootstrap import binomial_bounds
-from dcmm_monai.metrics.measures import calibration_bins
-from dcmm_monai.task import Task
+from dcmm_monai.files import write_text
+from dcmm_monai.tables import write_table
+from dcmm_monai.task import Label, Task
 
+FIGURES = "figures"
 # Okabe and Ito's colour-blind-safe colours. The dashes tell lines apart in black and white too.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-_DASHES = ((), (4, 1.5), (1, 1), (4, 1, 1, 1), (7, 2))
-_GREY = "#7a828a"
-_STYLE = {
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+DASHES = ((), (4, 1.5), (1, 1), (4, 1, 1, 1), (7, 2))
+GREY, SHARES = "#7a828a", (-0.02, 1.02)
+_MOST_VECTOR_DOTS = 2000
+_STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "dcmm-monai",
+    "text.parse_math": False,  # users' names may hold dollar signs
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.edgecolor": _GREY,
+    "axes.edgecolor": GREY,
     "axes.grid": True,
+    "axes.axisbelow": True,
     "grid.color": "#e8ebee",
 }
 
 
 @dataclass(frozen=True)
+class Axis:
+    """Attributes:
+    column: of the CSV.
+    limits: None to fit the numbers.
+    names: of the places 0, 1, 2... on an axis of categories.
+    """
+
+    title: str
+    column: str
+    limits: tuple[float, float] | None = SHARES
+    percent: bool = True
+    names: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class Line:
-    """A line or, with `dots`, points, which may have `bounds` (2, points) on y."""
+    """A line or, with `dots`, points. `more` holds further columns of the CSV, of which `low` and `high` are drawn."""
 
     name: str
-    x: Sequence[float] | np.ndarray
-    y: Sequence[float] | np.ndarray
-    colour: str = _COLOURS[0]
+    x: ArrayLike
+    y: ArrayLike
+    colour: str = COLOURS[0]
     dashes: tuple[float, ...] = ()
     dots: bool = False
-    bounds: np.ndarray | None = None
+    more: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Plot:
+    name: str
     title: str
-    svg: Markup
+    across: Axis
+    up: Axis
     lines: Sequence[Line]
 
+    def table(self) -> pd.DataFrame:
+        parts = (
+            {"series": line.name, self.across.column: line.x, self.up.column: line.y, **line.more}
+            for line in self.lines
+        )
+        table = pd.concat(map(pd.DataFrame, parts), ignore_index=True)
+        if self.up.names:
+            table[self.up.column] = np.take(self.up.names, table[self.up.column])
+        return table
 
-def cohort_plots(task: Task, rows: pd.DataFrame) -> list[Plot]:
-    """The plots that the target's answers (see `metrics.columns`), with a `patient` column, allow."""
-    label = task.target
-    if "present" in rows:
-        questions = {"Model" if label.cutoff is None else "All cases": (rows["present"], rows["probability"])}
-        if label.cutoff is not None and (decided := rows["truth"] != label.cutoff).sum() < len(rows):
-            questions[f"Without those rated {label.cutoff:g}"] = (
-                rows["present"][decided],
-                rows["probability"][decided],
-            )
-        stated, happened = rows["probability"], rows["present"]
-    elif label.classes:
-        questions = {label.word(k): (rows["truth"] == k, rows[f"probability_{k}"]) for k in range(len(label.classes))}
-        probabilities = rows.filter(like="probability_").to_numpy()
-        stated, happened = probabilities.max(1), probabilities.argmax(1) == rows["truth"]
-    else:
-        return []
-    questions = {name: pair for name, pair in questions.items() if pair[0].nunique() == 2}
-    plots = _ranking_plots(questions, rows) if questions else []
-    if len(rows):
-        plots.append(_calibration_plot(rows.assign(stated=stated, happened=happened), "present" in rows))
-    if questions and "present" in rows and task.reference_is_outcome:
-        plots.append(_net_benefit_plot(rows["present"].to_numpy(), rows["probability"].to_numpy()))
-    return plots
+    def inline(self) -> Markup:
+        """For a page, which sets the legend itself."""
+        svg = self.svg(legend=False)
+        return Markup(svg[svg.index("<svg") :])
 
+    def svg(self, legend: bool = True) -> str:
+        from matplotlib import rc_context
+        from matplotlib.figure import Figure
 
-def net_benefit(present: np.ndarray, acted: np.ndarray, risks: np.ndarray) -> np.ndarray:
-    """(true − false positives × risk / (1 − risk)) per case, for `acted` (risks, cases)."""
-    return (acted & present).mean(1) - (acted & ~present).mean(1) * risks / (1 - risks)
+        with rc_context(_STYLE), warnings.catch_warnings(), io.StringIO() as drawing:
+            warnings.filterwarnings("ignore", "Glyph")  # text stays text, which the viewer's fonts draw
+            figure = Figure(figsize=(3, 0.6 + 0.22 * len(self.up.names) if self.up.names else 2.9))
+            axes = figure.add_axes((0.225, 0.165, 0.715, 0.8))
+            handles = [self._draw(axes, line) for line in self.lines]
+            _set(axes, "x", self.across)
+            _set(axes, "y", self.up)
+            if legend:
+                names = [line.name for line in self.lines]
+                axes.legend(handles, names, loc="upper left", bbox_to_anchor=(1.03, 1), frameon=False)
+            metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+            figure.savefig(drawing, format="svg", dpi=300, metadata=metadata, bbox_inches="tight" if legend else None)
+            return drawing.getvalue()
 
-
-def _ranking_plots(questions: dict[str, tuple[pd.Series, pd.Series]], rows: pd.DataFrame) -> list[Plot]:
-    from sklearn.metrics import precision_recall_curve, roc_curve
-
-    roc, recall = [], []
-    for (name, pair), colour, dashes in zip(questions.items(), cycle(_COLOURS), cycle(_DASHES)):
-        alarms, hits, _ = roc_curve(*pair)
-        precision, found, _ = precision_recall_curve(*pair)
-        roc.append(Line(name, alarms, hits, colour, dashes))
-        recall.append(Line(name, np.repeat(found, 2)[1:-1], np.repeat(precision[:-1], 2), colour, dashes))
-    roc.append(Line("Guessing", (0, 1), (0, 1), _GREY, (1, 2)))
-    if "present" in rows:
-        present, called = rows["present"], rows["called"]
-        recall.append(Line("Guessing", (0, 1), [present.mean()] * 2, _GREY, (1, 2)))
-        sensitivity = [called[present].mean()]
-        roc.append(Line("At the threshold", [called[~present].mean()], sensitivity, "#000000", dots=True))
-        if called.any():
-            recall.append(Line("At the threshold", sensitivity, [present[called].mean()], "#000000", dots=True))
-    return [
-        _draw("ROC curve", "False alarms (1 − specificity)", "Sensitivity", roc),
-        _draw("Precision and recall", "Sensitivity (recall)", "PPV (precision)", recall),
-    ]
+    def _draw(self, axes: Any, line: Line) -> Any:
+        if "low" in line.more:
+            bars, places = (axes.hlines, line.y) if self.up.names else (axes.vlines, line.x)
+            bars(places, line.more["low"], line.more["high"], color=line.colour, linewidth=0.8, alpha=0.6)
+        look: dict[str, Any] = {"dashes": line.dashes}
+        if line.dots:
+            cloud = np.size(line.x) > 30 and not self.up.names
+            look = {"marker": "o", "linestyle": "", "markeredgewidth": 0, "markersize": 3.5 if cloud else 6}
+            look |= {"alpha": 0.5 if cloud else 1, "rasterized": np.size(line.x) > _MOST_VECTOR_DOTS}
+        return axes.plot(line.x, line.y, color=line.colour, **look)[0]
 
 
-def _calibration_plot(rows: pd.DataFrame, finding: bool) -> Plot:
-    bins = rows.groupby(calibration_bins(rows["stated"].to_numpy()))
-    stated, seen = bins["stated"].mean().to_numpy(), bins["happened"].mean().to_numpy()
-    bounds = np.array(list(map(binomial_bounds, seen, bins["patient"].nunique()))).T
-    lines = [
-        Line("Model, with 95% interval", stated, seen, dots=True, bounds=bounds),
-        Line("Ideal", (0, 1), (0, 1), _GREY, (1, 2)),
-    ]
-    return _draw("Calibration", "Stated probability", "Share with the finding" if finding else "Share right", lines)
-
-
-def _net_benefit_plot(present: np.ndarray, probability: np.ndarray) -> Plot:
-    risks = np.linspace(0.01, 0.95, 95)
-    everyone = np.ones((len(risks), 1), dtype=bool)
-    lines = [
-        Line("Act on the model", risks, net_benefit(present, probability >= risks[:, None], risks)),
-        Line("Act on all", risks, net_benefit(present, everyone, risks), _COLOURS[1], _DASHES[1]),
-        Line("Act on none", (0, 1), (0, 0), _GREY, (1, 2)),
-    ]
-    heights = (-0.25 * present.mean(), 1.1 * present.mean())
-    return _draw("Net benefit", "Risk at which one would act", "Net true positives per case", lines, heights)
-
-
-def _draw(title: str, across: str, up: str, lines: list[Line], heights: tuple[float, float] = (-0.02, 1.02)) -> Plot:
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
+def _set(axes: Any, side: str, axis: Axis) -> None:
     from matplotlib.ticker import PercentFormatter
 
-    with rc_context(_STYLE):  # type: ignore[arg-type]
-        figure = Figure(figsize=(3, 2.9))
-        axes = figure.add_axes((0.225, 0.165, 0.715, 0.8), xlim=(-0.02, 1.02), ylim=heights, xlabel=across, ylabel=up)
-        for line in lines:
-            if line.bounds is not None:
-                axes.vlines(line.x, *line.bounds, color=line.colour, linewidth=0.8, alpha=0.6)
-            look = {"marker": "o", "markersize": 5, "linestyle": ""} if line.dots else {"dashes": line.dashes}
-            axes.plot(line.x, line.y, color=line.colour, **look)
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter(PercentFormatter(1))
-        drawing = io.StringIO()
-        figure.savefig(drawing, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-    svg = drawing.getvalue()
-    return Plot(title, Markup(svg[svg.index("<svg") :]), lines)
+    axes.set(**{f"{side}label": axis.title} | ({f"{side}lim": axis.limits} if axis.limits else {}))
+    if axis.names:
+        getattr(axes, f"{side}axis").set_ticks(range(len(axis.names)), axis.names)
+    elif axis.percent:
+        getattr(axes, f"{side}axis").set_major_formatter(PercentFormatter(1))
+
+
+def looks() -> Iterator[tuple[str, tuple[float, ...]]]:
+    """A colour and dashes for one line after another."""
+    return zip(cycle(COLOURS), cycle(DASHES))
+
+
+def write_plots(folder: Path, task: Task, label: Label, plots: Sequence[Plot]) -> None:
+    """Of several targets, each one's files begin with its number and name."""
+    own = re.sub(r"\W+", "_", label.name)[:40]
+    start = f"{task.targets.index(label) + 1}-{own}-" if len(task.targets) > 1 else ""
+    for plot in plots:
+        write_text(folder / FIGURES / f"{start}{plot.name}.svg", plot.svg())
+        write_table(folder / FIGURES / f"{start}{plot.name}.csv", plot.table())

@@ -1,5 +1,6 @@
 """The target's figures by lesion size and by every `group_` column."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -17,6 +18,8 @@ _DIAMETER_STEPS_MM = (6, 8, 15)  # Lung-RADS's steps for solid nodules
 _MOST_NUMBERS, _MOST_VALUES = 6, 12
 _FEWEST_PATIENTS = 3  # a rarer value could be, or point to, one person
 _OTHER, _MISSING = "Other values", "Not recorded"
+_MISSING_OR_MIXED = "Not recorded, or differs between pictures"
+_PARTS = ("true", "pred", "votes", "mean", "expected", "threshold", "decision", "low", "high")
 _UNITS = {" mm": " (mm)", " years": " (years)"}
 
 
@@ -29,19 +32,20 @@ class Subgroup:
     entries: dict[str, dict[str, Any]]
 
 
-def subgroup_metrics(label: Label) -> tuple[str, ...]:
-    if not label.question:
-        return ("within_1", "mae", "kappa") if label.ordinal else ("auc", "accuracy", "balanced_accuracy")
-    auc = "finding_auc" if len(label.classes) > 2 else "auc"
-    return (auc, "sensitivity", "specificity", "mae" if label.ordinal else "accuracy")
+Groups = dict[str, list[Subgroup]]  # by their column's title
 
 
-def subgroups(task: Task, cases: pd.DataFrame, threshold: float) -> tuple[dict[str, list[Subgroup]], list[str]]:
-    """The subgroups of each column under its title, and the titles of the columns that are not shown."""
+def subgroups(
+    task: Task, cases: pd.DataFrame, threshold: float, labels: Sequence[Label] = ()
+) -> tuple[Groups, list[str]]:
+    """The subgroups of each column under its title, and the titles of the columns that are not shown.
+
+    `labels` are further ones that `cases` has columns of, whose names could begin like a subgroup's.
+    """
     truth = references(task.target, cases)
     cases, shown, left_out = cases.loc[truth.index], {}, []
-    own = {label.column(part) for label in task.labels for part in ("true", "pred", "votes", "mean", "expected")}
-    own |= {label.probability_column(value) for label in task.labels for value in (*label.classes, label.finding)}
+    own = {label.column(part) for label in (*task.labels, *labels) for part in _PARTS}
+    own |= {label.probability_column(value) for label in (*task.labels, *labels) for value in label.probability_names}
     for column in [name for name in cases if name == "diameter_mm" or (name.startswith("group_") and name not in own)]:
         levels = _levels(column, cases)
         if levels is None or set(levels) <= {_OTHER, _MISSING}:
@@ -49,7 +53,7 @@ def subgroups(task: Task, cases: pd.DataFrame, threshold: float) -> tuple[dict[s
             continue
         shown[_title(column)] = [
             Subgroup(
-                name=str(name),
+                name=_MISSING_OR_MIXED if name == _MISSING and task.case_column else str(name),
                 with_finding=int(truth["present"][part.index].sum()) if "present" in truth else 0,
                 entries={metric: found.entry() for metric, found in target_estimates(task, part, threshold).items()},
                 **count_cases(part),

@@ -3,11 +3,9 @@
 import hashlib
 import os
 import shutil
-import uuid
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +16,6 @@ from filelock import FileLock, Timeout
 from dcmm_monai.errors import UserError, first_line
 from dcmm_monai.files import atomic, is_litter, read_json, write_json
 from dcmm_monai.migration import calibrations_in
-from dcmm_monai.runs.settings import RUNS
 from dcmm_monai.runs.shipped import SHIPPED
 from dcmm_monai.task import Calibration, Task
 
@@ -26,10 +23,6 @@ FORMAT_VERSION = 2
 MODEL, SHAREABLE_MODEL = Path("models", "model.pt"), Path("models", "model.safetensors")
 CALIBRATION = Path("models", "calibration.json")
 Calibrations = dict[str, dict[str, Calibration]]  # for "heads" and "prototypes", each label's
-
-
-def new_folder_name(name: str) -> Path:
-    return RUNS.absolute() / f"{name}-{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
 
 
 def check_not_shipped(path: Path, advice: str) -> None:

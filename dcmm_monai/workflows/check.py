@@ -16,8 +16,8 @@ from dcmm_monai.inputs.flags import input_flags, objection_to
 from dcmm_monai.metrics.shortcuts import describe_shortcuts
 from dcmm_monai.reports.contact_sheet import Tile, contact_sheet
 from dcmm_monai.runs.bundle import Bundle
-from dcmm_monai.runs.folder import check_place, new_folder_name
-from dcmm_monai.runs.settings import check_settings
+from dcmm_monai.runs.folder import check_place
+from dcmm_monai.runs.settings import check_settings, new_folder_name
 from dcmm_monai.transforms.pipelines import Augmentation
 from dcmm_monai.workflows.calibrate import check_bounds_can_be_set
 from dcmm_monai.workflows.data import TrainingData, readable_data, split_data

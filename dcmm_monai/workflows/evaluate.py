@@ -42,7 +42,7 @@ def evaluate(bundle: Bundle) -> Path:
         raise UserError("a finding, or that the reference is an outcome, can be stated only with --reference COLUMN")
     model = Model(bundle.changed({"reference": None, "finding": None}))  # MONAI would take "% necrosis" for a macro
     with results_folder(path_setting(config, "output_dir"), "evaluation" + "-demo" * model.demo) as folder:
-        reader, path = model.bundle.build("cohort"), existing(path_setting(config, "dataset_dir"))
+        reader, path = model.bundle.reader, existing(path_setting(config, "dataset_dir"))
         other = config["reference"] is not None
         cohort = read_against_reference(reader, path, model.task, config) if other else reader.read(path, model.task)
         # Cases labelled by another reference are scored without their votes, which would pass for the model's labels.
@@ -130,8 +130,6 @@ def report_of(
         overlap_checked=unseen.lineage.complete,
         shortcuts=here | {name: entry for name, entry in report.shortcuts.items() if name not in SOURCES},
         gallery=gallery(
-            cohort.task,
-            predictions.cases,
-            lambda name: explain(model.folds, cases[name], samples=model.folds[0].prepare(cases[name])),
+            report, lambda name: explain(model.folds, cases[name], samples=model.folds[0].prepare(cases[name]))
         ),
     )

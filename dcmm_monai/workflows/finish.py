@@ -77,9 +77,7 @@ def finish(
         report,
         validation=on_validation,
         overlap_checked=data.ancestry.complete,
-        gallery=gallery(
-            task, predictions.cases, lambda name: explain([predictor], cases[name], samples=data.cache[cases[name]])
-        ),
+        gallery=gallery(report, lambda name: explain([predictor], cases[name], samples=data.cache[cases[name]])),
     )
     extra = mean_statistics(scored) | by_prototypes(folder, [predictor], [scored], baselines)
     extra |= {

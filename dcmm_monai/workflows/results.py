@@ -1,31 +1,37 @@
 """Predictions, metrics and the cohort report, as training, evaluation and cross-validation write them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from dcmm_monai.cohorts.cohort import Cohort
 from dcmm_monai.cohorts.linking import patient_key
+from dcmm_monai.cohorts.sites import sites_of
 from dcmm_monai.engines.predictor import Predictor, joint_calibration, tabulate
 from dcmm_monai.engines.scoring import Scored
 from dcmm_monai.engines.tables import Predictions
 from dcmm_monai.errors import UserError
 from dcmm_monai.explain import Explanation
-from dcmm_monai.files import claimed, write_json, write_text
+from dcmm_monai.explain.maps import UNTESTED
+from dcmm_monai.files import claimed, write_json
 from dcmm_monai.metrics import Baselines, summarise
-from dcmm_monai.reports import CohortReport, Flow, GalleryItem, cohort_report, worst_cases
+from dcmm_monai.reports import CohortReport, Flow, worst_cases, write_report
 from dcmm_monai.reports.case import gallery_item
-from dcmm_monai.runs.folder import check_place, new_folder_name
+from dcmm_monai.reports.cohort_plots import PLOT_NAMES
+from dcmm_monai.reports.gallery import Gallery
+from dcmm_monai.reports.plots import FIGURES
+from dcmm_monai.runs.folder import check_place
+from dcmm_monai.runs.settings import new_folder_name
 from dcmm_monai.tables import write_table
 from dcmm_monai.task import THRESHOLD_RULE, Task
 from dcmm_monai.workflows.compare import read_scored
 
 PROTOTYPE_INFERENCE = "prototype_inference"
 _RESULTS = ("predictions.csv", "slices.csv", "metrics.json", "report.html", "failures.csv", "unfinished")
+_UNPOOLED = ("interval", "gain", "note")
 
 
 @contextmanager
@@ -34,7 +40,8 @@ def results_folder(folder: Path | None, name: str) -> Iterator[Path]:
     folder = folder or new_folder_name(name)
     check_place(folder)
     with claimed(folder):
-        for file in (*_RESULTS, "explanation.html", "explanation.json", "index.html"):
+        figures = (file.relative_to(folder) for plot in PLOT_NAMES for file in folder.glob(f"{FIGURES}/*{plot}.*"))
+        for file in (*_RESULTS, "explanation.html", "explanation.json", "index.html", *map(str, figures)):
             if (folder / file).exists():
                 raise UserError(f"{folder}: already holds {file}. Choose another output folder.")
         yield folder
@@ -70,6 +77,12 @@ def report_on(
 ) -> CohortReport:
     first, threshold, calibrations = folds[0], threshold_of(folds), joint_calibration(folds)
     network = type(first.network).__name__
+    inference: Any = "prototypes" if first.by_prototypes else "heads"
+    site_column = first.bundle.config.get("site_column") if scored == "test" else None
+    # Against another reference, the model's first target answers for the cohort's.
+    judged = {
+        label.name: calibrations[own.name] for label, own in zip(cohort.task.targets, first.task.targets, strict=False)
+    }
     return CohortReport(
         task=cohort.task,
         cases=predictions.cases,
@@ -79,27 +92,45 @@ def report_on(
         threshold_rule=first.bundle.metadata.get("threshold_rule", THRESHOLD_RULE)
         if scored in ("external", "calibration")
         else THRESHOLD_RULE,
-        calibrated=all(calibrations[label.name].fitted for label in first.task.targets),
+        calibrations=judged,
         validation_cases=validation_cases,
         demo=first.demo,
         model_name=first.bundle.metadata["name"],
         network=network if len(folds) == 1 else f"an ensemble of {len(folds)} {network} models",
-        inference="prototypes" if first.by_prototypes else "heads",
+        inference=inference,
         scored=scored,
         flow=flow_of(cohort, seen_patients),
         notes=cohort.notes,
-        validation=first.metrics.get("validation"),
-        explanations=first.metrics.get("explanations", {}),
-        shortcuts=first.metrics.get("shortcuts", {}),
+        validation=pooled(folds, "validation") if first.metrics.get("inference") == inference else None,
+        explanations=pooled(folds, "explanations"),
+        shortcuts=pooled(folds, "shortcuts"),
+        held_out_sites=[sites_of(cohort.part("test"), site_column)] if site_column else (),
     )
 
 
-def gallery(task: Task, table: pd.DataFrame, explained: Callable[[str], Explanation]) -> dict[str, GalleryItem]:
+def pooled(folds: Sequence[Predictor], key: str) -> dict[str, Any]:
+    """A part of the folds' metrics.json as one: mean figures, summed counts, and the verdict of most."""
+    parts = [fold.metrics.get(key, {}) for fold in folds]
+    return _pooled(parts) if len(parts) > 1 else parts[0]
+
+
+def _pooled(parts: Sequence[Any], key: str = "") -> Any:
+    if all(isinstance(part, Mapping) for part in parts):
+        shared = [name for name in parts[0] if name not in _UNPOOLED and all(name in part for part in parts)]
+        return {name: _pooled([part[name] for part in parts], name) for name in shared}
+    if all(type(part) in (int, float) for part in parts):
+        return sum(parts) if key == "n" else sum(parts) / len(parts)
+    usual = next((part for part in parts if 2 * parts.count(part) > len(parts)), None)
+    return UNTESTED if usual is None and key == "verdict" else usual
+
+
+def gallery(report: CohortReport, explained: Callable[[str], Explanation]) -> Gallery:
     """The worst errors, `explained` by their case id. One whose file has gone meanwhile is listed without a picture."""
-    items = {}
-    for case_id in worst_cases(task, table):
+    items, explained = {}, cache(explained)
+    for target, case_id in worst_cases(report.task, report.cases, report.threshold):
         with suppress(UserError):
-            items[case_id] = gallery_item(explained(case_id))
+            why = explained(case_id)
+            items[target, case_id] = gallery_item(why if target == report.task.target.name else why.about(target))
     return items
 
 
@@ -123,9 +154,15 @@ def write_prototype_inference(folder: Path, task: Task, predictions: Predictions
 def write_results(folder: Path, report: CohortReport, extra: dict[str, Any]) -> None:
     """`metrics.json` comes last, so it stands only beside complete results."""
     write_predictions(folder, Predictions(report.cases, report.slices))
-    write_text(folder / "report.html", cohort_report(report))
-    about = {"demo": report.demo, "scored": report.scored, "inference": report.inference}
+    write_report(folder, report)
+    about: dict[str, Any] = {"demo": report.demo, "scored": report.scored, "inference": report.inference}
     tests = {"explanations": report.explanations, "shortcuts": report.shortcuts}
+    referrals = {
+        name: {"thresholds": None if "fold" in report.cases else own.referral, "bounds": own.bounds}
+        for name, own in report.calibrations.items()
+        if own.referral
+    }
+    about |= {"overlap_checked": report.overlap_checked} | ({"referrals": referrals} if referrals else {})
     write_json(folder / "metrics.json", {**about, **report.summary, **tests, **extra})
 
 
@@ -136,4 +173,5 @@ def flow_of(cohort: Cohort, seen_patients: int = 0) -> Flow:
         exclusions=Counter(exclusion.reason for exclusion in cohort.exclusions),
         splits={split: (len(cases), len(set(map(patient_key, cases)))) for split, cases in parts.items() if cases},
         seen_patients=seen_patients,
+        pictures=Counter(len(case.files) for case in cohort.cases) if cohort.task.case_column else {},
     )

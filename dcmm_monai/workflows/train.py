@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -22,8 +22,8 @@ from dcmm_monai.errors import interruptible
 from dcmm_monai.model import Model
 from dcmm_monai.runs.bundle import Bundle
 from dcmm_monai.runs.configs import portable_config
-from dcmm_monai.runs.folder import RunInProgress, check_not_shipped, check_one_model, check_same, new_folder_name
-from dcmm_monai.runs.settings import RUNS, check_settings, path_setting
+from dcmm_monai.runs.folder import RunInProgress, check_not_shipped, check_one_model, check_same
+from dcmm_monai.runs.settings import RUNS, check_settings, new_folder_name, path_setting
 from dcmm_monai.runs.tracking import Tracker
 from dcmm_monai.workflows.calibrate import check_bounds_can_be_set
 from dcmm_monai.workflows.data import TrainingData
@@ -33,7 +33,7 @@ from dcmm_monai.workflows.starting import shaped_by_data, with_encoder
 _QUICK_TO_BUILD = ("network_def", "loss", "sampler", "optimizer", "schedule", "augmentation", "push", "leave_out")
 
 
-def train(bundle: str | Path, overlays: tuple[str | Path, ...] = (), **options: Any) -> Model:
+def train(bundle: str | Path, overlays: Sequence[str | Path] = (), **options: Any) -> Model:
     """Train as `python -m monai.bundle run` does, and return the run's model.
 
     Args:
