@@ -21,6 +21,8 @@ FACT_TAGS = (
     "ImageLaterality",
     "Laterality",
     "SliceThickness",
+    "Manufacturer",
+    "ManufacturerModelName",
     "PatientID",
     "IssuerOfPatientID",
     "InstitutionName",
@@ -44,6 +46,7 @@ def dicom_facts(header: Dataset) -> dict[str, Any]:
         "view": _text(header, "ViewPosition").upper(),
         "laterality": (_text(header, "ImageLaterality") or _text(header, "Laterality")).upper(),
         "slice_thickness_mm": _thickness(header),
+        "device": f"{identifier(header, 'Manufacturer')} {identifier(header, 'ManufacturerModelName')}".strip(),
         "patient_key": _patient_key(header),
     }
     return {name: value for name, value in facts.items() if value not in (None, "")}
