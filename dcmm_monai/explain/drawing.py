@@ -1,23 +1,51 @@
 """Maps and outlines on a view, in colours that stay apart for colour-blind readers."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.colors import to_rgb
+from PIL import Image
 from scipy import ndimage
 
 from dcmm_monai.inputs.views import View
+from dcmm_monai.task import Contrast, Label
 
 MODEL_COLOUR, READER_COLOUR = "#ffb000", "#56b4e9"
-# Paul Tol's muted scheme and three of Okabe and Ito's. No twelve colours are distinct for all: pages add numbers.
+FOR_COLOUR, AGAINST_COLOUR = "#e03c1c", "#1f6fe0"
+# Okabe and Ito's, then Paul Tol's. No twelve colours are distinct for all: pages add numbers.
 _COMMUNITY_COLOURS = (
-    *("#332288", "#88ccee", "#44aa99", "#117733", "#999933", "#ddcc77"),
-    *("#cc6677", "#882255", "#aa4499", "#e69f00", "#0072b2", "#d55e00"),
+    *("#e69f00", "#56b4e9", "#009e73", "#f0e442", "#0033b2", "#d52e00"),
+    *("#e879c7", "#6a1b9a", "#999933", "#882255", "#44ddcc", "#7a4a12"),
 )
+_SHADES, _UNSEEN = 12, (0, 0, 0, 170)
 _LEAST_TOP = 2.0
 
 
 def community_colour(index: int) -> str:
     return _COMMUNITY_COLOURS[index % len(_COMMUNITY_COLOURS)]
+
+
+def evidence_top(maps: Iterable[np.ndarray], label: Label, contrast: Contrast) -> float:
+    """What a tenth of the image adds where its `maps` have full colour.
+
+    That is their peak, but at least half a unit of log-odds or a sixteenth of a scale, so a weak map stays pale.
+    """
+    least = float(contrast.weights[0]) / 16 if label.ordinal else 0.5
+    return max(least, *(float(np.abs(values).max()) * values.size / 10 for values in maps))
+
+
+def evidence_layer(view: View, values: np.ndarray, top: float) -> np.ndarray:
+    """(H, W, 4) uint8 to lay `over` the view. Opacity is in proportion to `values` (h, w); see `evidence_top`."""
+    placed = view.place(values * values.size / 10 / top)
+    levels = np.rint(np.nan_to_num(placed).clip(-1, 1) * _SHADES) / _SHADES
+    colours = np.where(levels[..., None] > 0, _rgb(FOR_COLOUR), _rgb(AGAINST_COLOUR))
+    return _layer(colours, 0.65 * np.abs(levels), np.isnan(placed))
+
+
+def over(pixels: np.ndarray, layer: np.ndarray) -> np.ndarray:
+    """`pixels` (H, W, 3) turn grey, so that all colour is the `layer`'s."""
+    under = Image.fromarray(pixels).convert("L").convert("RGBA")
+    return np.asarray(Image.alpha_composite(under, Image.fromarray(layer)).convert("RGB"))
 
 
 def heat_colours(levels: np.ndarray) -> np.ndarray:
@@ -26,7 +54,7 @@ def heat_colours(levels: np.ndarray) -> np.ndarray:
 
 
 def degree_colours(levels: np.ndarray) -> np.ndarray:
-    return colormaps["viridis"](levels, bytes=True)[..., :3]
+    return colormaps["bone"](levels, bytes=True)[..., :3]
 
 
 def heat_top(attention: np.ndarray) -> float:
@@ -43,13 +71,13 @@ def with_heat(view: View, levels: np.ndarray) -> np.ndarray:
     """Clear where `levels` (h, w) are 0 or less, and brightest at 1."""
     placed = view.place(levels)
     levels = np.nan_to_num(placed).clip(0, 1)
-    return _blend(view, heat_colours(levels), 0.55 * np.minimum(3 * levels, 1), np.isnan(placed))
+    return over(view.pixels, _layer(heat_colours(levels), 0.55 * np.minimum(3 * levels, 1), np.isnan(placed)))
 
 
 def with_degrees(view: View, degrees: np.ndarray) -> np.ndarray:
-    """From the least to the greatest of `degrees` (h, w)."""
-    placed = view.place((degrees - degrees.min()) / max(np.ptp(degrees), 1e-6))
-    return _blend(view, degree_colours(np.nan_to_num(placed)), np.full(placed.shape, 0.5), np.isnan(placed))
+    """`degrees` (h, w), from 0 to 1 or their greatest, in quiet colours: they are no evidence."""
+    placed = view.place(degrees / max(degrees.max(), 1))
+    return over(view.pixels, _layer(degree_colours(np.nan_to_num(placed)), 0.8, np.isnan(placed)))
 
 
 def strongest_communities(view: View, memberships: np.ndarray) -> np.ndarray:
@@ -59,25 +87,31 @@ def strongest_communities(view: View, memberships: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(placed[0]), -1, used[np.nan_to_num(placed).argmax(0)])
 
 
-def with_communities(view: View, strongest: np.ndarray) -> np.ndarray:
-    palette = 255 * np.array([to_rgb(community_colour(index)) for index in range(strongest.max() + 2)])
-    pixels = _blend(view, palette[strongest], np.full(strongest.shape, 0.45), strongest < 0)
-    pixels[ndimage.maximum_filter(strongest, 2) != ndimage.minimum_filter(strongest, 2)] = 235
-    return pixels
+def community_layer(strongest: np.ndarray, only: int | None = None) -> np.ndarray:
+    """Each community in its colour or, with `only`, that one clear and all else dimmed."""
+    if only is not None:
+        inside = strongest == only
+        return with_outline(_layer(np.zeros((*inside.shape, 3)), 0, ~inside), inside, community_colour(only))
+    palette = np.array([_rgb(community_colour(index)) for index in range(strongest.max() + 2)])
+    layer = _layer(palette[strongest], 0.5, strongest < 0)
+    layer[ndimage.maximum_filter(strongest, 2) != ndimage.minimum_filter(strongest, 2)] = 235
+    return layer
 
 
 def with_outline(pixels: np.ndarray, inside: np.ndarray, colour: str) -> np.ndarray:
-    """`pixels` (H, W, 3) with a line along the edge of `inside` (H, W)."""
-    width = 2 if len(pixels) < 400 else 3
-    drawn = pixels.copy()
-    drawn[ndimage.maximum_filter(inside, width) != ndimage.minimum_filter(inside, width)] = np.rint(
-        255 * np.array(to_rgb(colour))
-    )
+    """`pixels` (H, W, 3 or 4) with a line along the edge of `inside` (H, W)."""
+    width, drawn = 2 if len(pixels) < 400 else 3, pixels.copy()
+    edge = ndimage.maximum_filter(inside, width) != ndimage.minimum_filter(inside, width)
+    drawn[edge] = (*_rgb(colour), 255)[: pixels.shape[2]]
     return drawn
 
 
-def _blend(view: View, colours: np.ndarray, opacity: np.ndarray, unseen: np.ndarray) -> np.ndarray:
+def _rgb(colour: str) -> tuple[int, ...]:
+    return tuple(bytes.fromhex(colour[1:]))
+
+
+def _layer(colours: np.ndarray, opacity: np.ndarray | float, unseen: np.ndarray) -> np.ndarray:
     """What the network did not see is dimmed."""
-    opacity = opacity.astype(np.float32)[..., None]
-    mixed = view.pixels * (1 - opacity) + colours * opacity
-    return np.where(unseen[..., None], view.pixels // 3, mixed.astype(np.uint8))
+    layer = np.dstack([colours, np.broadcast_to(255 * opacity, unseen.shape)]).astype(np.uint8)
+    layer[unseen] = _UNSEEN
+    return layer

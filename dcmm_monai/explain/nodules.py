@@ -5,9 +5,16 @@ import numpy as np
 from dcmm_monai.explain.drawing import MODEL_COLOUR, READER_COLOUR, with_outline
 from dcmm_monai.explain.lesions import Lesion
 from dcmm_monai.images.outlines import Outline
-from dcmm_monai.inputs.views import LUNG_WINDOW, magnify, windowed
+from dcmm_monai.inputs.views import LUNG_WINDOW, SOFT_TISSUE_WINDOW, View, magnify, windowed
+from dcmm_monai.transforms.samples import Samples
 
+WINDOWS = {"Lung": LUNG_WINDOW, "Soft tissue": SOFT_TISSUE_WINDOW, "Bone": (-450, 1050)}
 _CONTEXT_MM = 50
+
+
+def window_for(name: str) -> str:
+    """The one of `WINDOWS` in which a radiologist judges this label. Calcium and fat are both white in the lung's."""
+    return "Soft tissue" if any(part in name.lower() for part in ("calci", "internal", "fat")) else "Lung"
 
 
 def context_mm(nodule: Lesion) -> float:
@@ -24,9 +31,22 @@ def plain_slice(
     return np.dstack([magnify(plane, *_square(nodule, side_mm), side)] * 3)
 
 
+def context_view(nodule: Lesion, samples: Samples, side_mm: float, side: int) -> View:
+    """`plain_slice` of the key slice, on which that sample's maps can be placed."""
+    (corner, extent), to_source = _square(nodule, side_mm), samples.to_source[samples.key]
+    step = extent / side
+    from_input = np.column_stack([to_source[:, :2] / step[:, None], (to_source[:, 2] + 0.5 - corner) / step - 0.5])
+    return View(plain_slice(nodule, nodule.key_slice, side_mm, side), from_input, samples.images.shape[2:])
+
+
 def slice_picture(nodule: Lesion, index: int, side_mm: float, side: int) -> np.ndarray:
     """`plain_slice` with the user's and the model's marks."""
-    volume, pixels = nodule.volume, plain_slice(nodule, index, side_mm, side)
+    return with_marks(plain_slice(nodule, index, side_mm, side), nodule, index, side_mm)
+
+
+def with_marks(pixels: np.ndarray, nodule: Lesion, index: int, side_mm: float) -> np.ndarray:
+    """On a square of `side_mm`: the user's mask or measurement, and the model's outline."""
+    volume, side = nodule.volume, len(pixels)
 
     def inside(outline: Outline) -> np.ndarray:
         plane = outline.within((1, *volume.shape[1:]), (index, 0, 0))[0]
@@ -37,8 +57,8 @@ def slice_picture(nodule: Lesion, index: int, side_mm: float, side: int) -> np.n
     else:
         across = ((np.arange(side) + 0.5) / side - 0.5) * side_mm
         along = volume.heights[index] - volume.normal @ nodule.centre
-        ball = across[:, None] ** 2 + across**2 + along**2 <= (nodule.marked_diameter_mm / 2) ** 2
-        pixels = with_outline(pixels, ball, READER_COLOUR)
+        radius = (nodule.marked_diameter_mm or 0) / 2
+        pixels = with_outline(pixels, across[:, None] ** 2 + across**2 + along**2 < radius**2, READER_COLOUR)
     return with_outline(pixels, inside(nodule.outline), MODEL_COLOUR) if nodule.outline else pixels
 
 

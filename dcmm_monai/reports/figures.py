@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,19 +10,20 @@ from PIL import Image
 from scipy import ndimage
 
 from dcmm_monai.explain.drawing import (
+    community_layer,
     degree_colours,
     heat_colours,
     heat_top,
+    over,
     strongest_communities,
     with_attention,
-    with_communities,
     with_degrees,
 )
-from dcmm_monai.explain.similar import TrainingCase
+from dcmm_monai.explain.nodules import WINDOWS, window_for
 from dcmm_monai.inputs.views import View
 
 _BARS_MM = (1, 2, 5, 10, 20, 50, 100)
-_LABELLED_SHARE = 0.006
+_LABELLED_SHARE, _CROP_SIDE = 0.006, 160
 _RAMP = np.linspace(0, 1, 8)
 
 
@@ -48,12 +50,26 @@ def data_uri(pixels: np.ndarray, longest: int | None = None) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
 
 
-def figure(pixels: np.ndarray, width_mm: float = 0, marks: tuple[tuple[str, float, float], ...] = ()) -> Figure:
-    return Figure(data_uri(pixels), list(marks), _bar(width_mm))
+def layer_uri(layer: np.ndarray) -> str:
+    """(H, W, 4) uint8 as a PNG."""
+    Image.fromarray(layer).save(encoded := io.BytesIO(), "PNG")
+    return "data:image/png;base64," + base64.b64encode(encoded.getvalue()).decode()
 
 
-def prototype_figure(prototype: TrainingCase, longest: int) -> Figure:
-    return Figure(data_uri(np.dstack([prototype.crop[0]] * 3), longest), bar=_bar(prototype.side_mm))
+def figure(pixels: np.ndarray, width_mm: float = 0, longest: int | None = None) -> Figure:
+    return Figure(data_uri(pixels, longest), bar=scale_bar(width_mm))
+
+
+def crop_figure(crop: np.ndarray, side_mm: float, windows: Sequence[Sequence[float]], name: str) -> Figure:
+    """A crop (channels, H, W) uint8 as a network with these `windows` keeps it, to show the label `name`."""
+    if windows:
+        crop = crop[[nearest_window(windows[: len(crop)], name)]]
+    return figure(np.dstack(list(crop) if len(crop) == 3 else [crop[0]] * 3), side_mm, _CROP_SIDE)
+
+
+def nearest_window(windows: Sequence[Sequence[float]], name: str) -> int:
+    """Of a network's `windows`, the one most like that in which the label `name` is judged."""
+    return int(np.abs(np.subtract(windows, WINDOWS[window_for(name)])).sum(1).argmin())
 
 
 def attention_figure(view: View, attention: np.ndarray) -> Figure:
@@ -61,14 +77,18 @@ def attention_figure(view: View, attention: np.ndarray) -> Figure:
 
 
 def degree_figure(view: View, degrees: np.ndarray) -> Figure:
-    legend = (_ramp(degree_colours(_RAMP)), float(degrees.min()), float(degrees.max()))
+    legend = (_ramp(degree_colours(_RAMP)), 0, max(float(degrees.max()), 1))
     return Figure(data_uri(with_degrees(view, degrees)), legend=legend)
 
 
 def community_figure(view: View, memberships: np.ndarray) -> Figure:
+    strongest = strongest_communities(view, memberships)
+    return Figure(data_uri(over(view.pixels, community_layer(strongest))), community_numbers(strongest))
+
+
+def community_numbers(strongest: np.ndarray) -> list[tuple[str, float, float]]:
     """A community's number lies deep inside each of its pieces that has room for it."""
-    strongest, marks = strongest_communities(view, memberships), []
-    coarse = strongest[2::4, 2::4]
+    coarse, marks = strongest[2::4, 2::4], []
     for index in np.unique(coarse[coarse >= 0]):
         pieces, _ = ndimage.label(coarse == index)
         depth = ndimage.distance_transform_edt(np.pad(pieces, 1))[1:-1, 1:-1]
@@ -76,7 +96,7 @@ def community_figure(view: View, memberships: np.ndarray) -> Figure:
             deepest = np.argwhere((pieces == piece) & (depth == depth[pieces == piece].max()))
             row, column = 100 * (deepest[len(deepest) // 2] + 0.5) / depth.shape
             marks.append((str(index + 1), column, row))
-    return Figure(data_uri(with_communities(view, strongest)), marks)
+    return marks
 
 
 def heat_ramp() -> str:
@@ -87,6 +107,6 @@ def _ramp(colours: np.ndarray) -> str:
     return ", ".join(f"#{colour.tobytes().hex()}" for colour in colours)
 
 
-def _bar(width_mm: float) -> tuple[int, float] | None:
-    length = max((mm for mm in _BARS_MM if mm <= 0.4 * width_mm), default=0)
+def scale_bar(width_mm: float, most: float = 0.4) -> tuple[int, float] | None:
+    length = max((mm for mm in _BARS_MM if mm <= most * width_mm), default=0)
     return (length, 100 * length / width_mm) if length else None
