@@ -1,5 +1,6 @@
 """From parsed arguments to a workflow's call."""
 
+import shlex
 from argparse import Namespace
 from dataclasses import fields
 from typing import Any
@@ -76,7 +77,15 @@ def explain(args: Namespace) -> None:
 def export(args: Namespace) -> None:
     from dcmm_monai.deploy import export
 
-    print(f"Wrote {export(args.run, args.format, args.output_dir)}. Its README.md says how to use it.")
+    folder = export(args.run, args.format, args.output_dir, args.keep_pictures)
+    print(f"Wrote {folder}. Its README.md says how to use it.")
+
+
+def lidc_series(args: Namespace) -> None:
+    from dcmm_monai.cohorts.lidc_download import write_manifest
+
+    print(f"Wrote {args.manifest}: {write_manifest(args.manifest)}.")
+    print(f"To fetch them: idc download {shlex.quote(str(args.manifest))} --download-dir DATA")
 
 
 def _prediction_options(args: Namespace) -> dict[str, Any]:

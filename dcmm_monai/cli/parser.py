@@ -63,7 +63,9 @@ def _parser() -> argparse.ArgumentParser:
     _evaluate(command(commands.evaluate, "write the cohort report of a run on labelled cases"))
     _calibrate(command(commands.calibrate, "make a run for another hospital: its calibration and thresholds"))
     _explain(command(commands.explain, "explain a run's answer for one case, or for many"))
-    _export(command(commands.export, "write a run as TorchScript, ONNX, or a MONAI Label or Deploy app"))
+    _export(command(commands.export, "write a run as TorchScript, ONNX, a MONAI Label or Deploy app, or for a hub"))
+    series = command(commands.lidc_series, "list the series of LIDC-IDRI that training needs, for idc download")
+    series.add_argument("manifest", type=path, metavar="FILE", help="the list to write, such as lidc.s5cmd")
     return parser
 
 
@@ -182,4 +184,6 @@ def _explain(parser: argparse.ArgumentParser) -> None:
 def _export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=path, metavar="RUN", help=_RUN)
     parser.add_argument("--format", required=True, choices=FORMATS)
+    pictures = "for a hub: keep the similar cases' pictures, if the data's licence allows it"
+    parser.add_argument("--keep-pictures", action="store_true", help=pictures)
     add_output_option(parser)

@@ -155,14 +155,15 @@ class AdditiveHierViT(RatingNetwork):
     def centre(self, pooled: Tensor) -> None:
         """Move the mean of these cases' terms into the baseline. No result changes."""
         if self.curves is not None:
-            self.baseline += self.curves.centre(self.curve_inputs(pooled))
+            self.baseline.add_(self.curves.centre(self.curve_inputs(pooled)))
         if self.other_head is not None:
-            self.baseline += (moved := self.extra(pooled, OTHER).mean(0) - self.other_mean)
+            self.baseline.add_(moved := self.extra(pooled, OTHER).mean(0) - self.other_mean)
             self.other_mean += moved
 
     def keep_cases_of(self, parent: "AdditiveHierViT") -> None:
         """For the same attributes. What those cases' targets were says nothing of ours."""
-        for name in ("case_features", "case_crops", "case_sizes"):
+        pictures = ["case_crops"] * (parent.case_crops.numel() > 0)  # a shared model has none
+        for name in ("case_features", "case_sizes", *pictures):
             self.get_buffer(name).copy_(parent.get_buffer(name))
         self.case_rows[:, 1] = parent.case_rows[:, 1]
         self.case_scores[:, self.target_width :] = parent.case_scores[:, parent.target_width :]
@@ -177,7 +178,8 @@ class AdditiveHierViT(RatingNetwork):
             scores[label],
             self.case_crops,
             self.case_sizes[:, 0],
-            *self.case_rows.T,
+            self.case_rows[:, 0],
+            self.case_rows[:, 1],
             targets,
         )
 

@@ -38,27 +38,32 @@ def download(source: str, trust_remote_code: bool) -> Path:
 
 
 def check_harmless(folder: Path, source: str) -> None:
+    if not all((folder / "configs" / name).is_file() for name in ("inference.json", "metadata.json")):
+        raise UserError(f"{source}: is not a dcmm-monai model")
+    if (problems := foreign_code(folder)).messages:
+        raise UserError(f"{source}: would run code of its own ({problems}). Read it, then pass trust_remote_code=True.")
+
+
+def foreign_code(folder: Path) -> Problems:
     """Only each `inference.json` is ever built from."""
     problems = Problems()
     if any(path.name.casefold() == "scripts" for path in folder.rglob("*")):
         problems.add("", "it has code in scripts/")
-    if not all((folder / "configs" / name).is_file() for name in ("inference.json", "metadata.json")):
-        raise UserError(f"{source}: is not a dcmm-monai model")
     for fold in read_json(folder / "configs" / "metadata.json").get("members") or ():
         if not (str(fold).startswith("fold") and str(fold)[4:].isdecimal()):
             problems.add("", f"it names {fold!r} as a fold")
     configs = [read_json(file) for file in folder.rglob("inference.json")]
-    for key, text in dict.fromkeys(_texts(configs)):
+    for key, text in dict.fromkeys(texts_of(configs)):
         if text.startswith(("$", "%")) or (key == "_target_" and text not in ALLOWED) or key == "_mode_":
             problems.add("", f"its config holds {key}: {text[:80]!r}")
-    if problems.messages:
-        raise UserError(f"{source}: would run code of its own ({problems}). Read it, then pass trust_remote_code=True.")
+    return problems
 
 
-def _texts(config: Any, key: str = "") -> Iterator[tuple[str, str]]:
+def texts_of(config: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Every text in a config, with the key that it stands under."""
     if key == "_target_" or isinstance(config, str):
         yield key, str(config)
     elif isinstance(config, dict | list):
         # MONAI reads "a#_target_" as the entry _target_ of a, and "+a" as an addition to a.
         for name, value in config.items() if isinstance(config, dict) else ((key, item) for item in config):
-            yield from _texts(value, name.replace("::", "#").rpartition("#")[2].lstrip("+"))
+            yield from texts_of(value, name.replace("::", "#").rpartition("#")[2].lstrip("+"))

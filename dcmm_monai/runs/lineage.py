@@ -13,6 +13,7 @@ from dcmm_monai.files import read_json, write_json
 from dcmm_monai.tables import read_written_table, spelling
 
 LINEAGE = "lineage.json"
+TRAINED_ON = "trained_on.json"  # in its place in a shared model: by public set, the identifiers of its patients
 UNCHECKED = "Overlap with the model's training patients could not be checked: it came without lineage.json."
 Facts = Mapping[str, Mapping[str, Any]]
 
@@ -42,6 +43,11 @@ class Source:
             dicom_patients=sorted({fact["patient_key"] for fact, _ in known if "patient_key" in fact}),
         )
 
+    def named(self, candidates: Iterable[str]) -> set[str]:
+        """Its patients' identifiers, if all are among `candidates`, and otherwise none."""
+        names, hashes = {_hash(name): name for name in candidates}, set(self.patients) - {_hash("")}
+        return {names[hashed] for hashed in hashes} if hashes <= names.keys() else set()
+
 
 @dataclass(frozen=True)
 class Lineage:
@@ -53,7 +59,8 @@ class Lineage:
     @classmethod
     def load(cls, path: Path) -> "Lineage":
         if not path.exists():
-            return cls(complete=False)
+            public = read_json(listed) if (listed := path.with_name(TRAINED_ON)).is_file() else {}
+            return cls(tuple(Source(name, {}, list(map(_hash, own))) for name, own in public.items()), complete=False)
         try:
             content = read_json(path)
             return cls(tuple(Source(**source) for source in content["sources"]), content.get("complete", True))
