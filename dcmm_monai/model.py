@@ -75,12 +75,13 @@ class Nodule:
             point = (math.nan,)
         if not all(map(math.isfinite, point)):
             raise UserError(f"a {given[0]} is three numbers, and not {getattr(self, given[0])!r}")
-        diameter = None if self.diameter is None else float(self.diameter)
-        return [
-            Sphere((x, y, z), diameter)
-            if self.pixel is None
-            else mark_at_pixel(open_volume(image), round(x), y, z, diameter)
-        ]
+        try:
+            diameter = None if self.diameter is None else float(self.diameter)
+        except (TypeError, ValueError):
+            raise UserError(f"a diameter is one number of mm, and not {self.diameter!r}") from None
+        if self.pixel is None:
+            return [Sphere((x, y, z), diameter)]
+        return [mark_at_pixel(open_volume(image), round(x), y, z, diameter)]
 
 
 class Model:
@@ -166,7 +167,7 @@ class Model:
                 raise UserError(f"{path}: no such file or folder")
             if self.folds[0].input.marked and path.is_file() and not is_table(path) and path.suffix != ".txt":
                 raise UserError(f"{path}: this model rates a nodule that you mark. Give a table of them, or a Nodule.")
-            return self.bundle.build("cohort").read_unlabelled(path, self.task)
+            return self.bundle.reader.read_unlabelled(path, self.task)
         items = data if isinstance(data, list | tuple) else [data]
         cases = [case for number, item in enumerate(items, 1) for case in self._cases(item, f"image {number}")]
         if len({case.case_id for case in cases}) < len(cases):

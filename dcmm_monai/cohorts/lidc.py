@@ -17,7 +17,7 @@ from dcmm_monai.files import data_files
 from dcmm_monai.tables import Table, is_table, read_table
 from dcmm_monai.task import Task
 
-_PUBLIC_MIN_READERS = 3
+PUBLIC_MIN_READERS = 3
 
 
 class LidcReader(Reader):
@@ -32,10 +32,10 @@ class LidcReader(Reader):
         self.min_readers, self.drop_undecided = min_readers, drop_undecided
 
     def read(self, path: Path, task: Task) -> Cohort:
-        return _not_empty(path, self._select(*_read_all(path, task, labelled=True)))
+        return _not_empty(path, self._select(*_read_all(path, task, self.cache, labelled=True)))
 
     def read_unlabelled(self, path: Path, task: Task) -> Cohort:
-        return _not_empty(path, _read_all(path, task, labelled=False)[0])
+        return _not_empty(path, _read_all(path, task, self.cache, labelled=False)[0])
 
     def write_demo(self, folder: Path, task: Task) -> None:
         from dcmm_monai.cohorts.demos.nodules import write_demo_nodules
@@ -55,17 +55,17 @@ class LidcReader(Reader):
         return cohort
 
 
-def _read_all(path: Path, task: Task, labelled: bool) -> tuple[Cohort, dict[str, int], int]:
+def _read_all(path: Path, task: Task, cache: Path | None, labelled: bool) -> tuple[Cohort, dict[str, int], int]:
     """Every nodule, each one's number of readers, and how many it needs by default."""
     if not (found := _find_table(path, task)):
-        return *read_archive(path, task, labelled), _PUBLIC_MIN_READERS
+        return *read_archive(path, task, labelled, cache), PUBLIC_MIN_READERS
     table = with_subfolders(read_table(found, ("image",), task.columns), task)
     if not all(re.fullmatch(rf"{REGISTER}-\d{{4}}", patient, re.I) for patient in table.column("patient_id")):
         return *read_nodule_table(table, task, labelled), 1
     notes = (f"{OFF_SCALE}: 1.",) if labelled and _drop_known_slip(table) else ()
     cohort, readers = read_nodule_table(table, task, labelled)
     # A table that was cut down to one or two readers no longer says how many radiologists marked each nodule.
-    least = _PUBLIC_MIN_READERS if max(readers.values()) >= _PUBLIC_MIN_READERS else 1
+    least = PUBLIC_MIN_READERS if max(readers.values()) >= PUBLIC_MIN_READERS else 1
     return replace(cohort, notes=cohort.notes + notes, register=REGISTER), readers, least
 
 

@@ -18,10 +18,10 @@ REGISTER = "LIDC-IDRI"
 OFF_SCALE = "Ratings that are off their scale in the public release, and are left out"
 
 
-def read_archive(folder: Path, task: Task, labelled: bool) -> tuple[Cohort, dict[str, int]]:
+def read_archive(folder: Path, task: Task, labelled: bool, cache: Path | None) -> tuple[Cohort, dict[str, int]]:
     """Every outlined nodule of the LIDC scans below `folder`, and each one's number of readers."""
     damaged = Problems()
-    found = {series.uid: series for series in find_series(folder, damaged)}
+    found = {series.uid: series for series in find_series(folder, damaged, cache)}
     scans = read_scans(found)
     damaged.raise_if_any()
     if not scans:

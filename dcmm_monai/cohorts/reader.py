@@ -25,7 +25,13 @@ class FaultyTable(UserError):
 
 
 class Reader(ABC):
-    """Turns one data set's files into a Cohort. It opens tables and headers, but decodes no pixels."""
+    """Turns one data set's files into a Cohort. It opens tables and headers, but decodes no pixels.
+
+    Attributes:
+        cache: a folder in which it may keep an archive's headers, so that it reads again only the files that change.
+    """
+
+    cache: Path | None = None
 
     @abstractmethod
     def read(self, path: Path, task: Task) -> Cohort:

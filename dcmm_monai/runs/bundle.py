@@ -13,10 +13,12 @@ from typing import Any
 
 from monai.bundle import ComponentLocator, ConfigParser
 
+from dcmm_monai.cohorts.reader import Reader
 from dcmm_monai.errors import Problems, UserError, user_error_behind
 from dcmm_monai.files import read_json
 from dcmm_monai.inputs import Input, input_for
 from dcmm_monai.migration import upgrade_config
+from dcmm_monai.runs.settings import RUNS
 from dcmm_monai.runs.shipped import find_bundle
 from dcmm_monai.task import Task
 from dcmm_monai.transforms.pipelines import Preprocessing
@@ -102,6 +104,13 @@ class Bundle:
     def input(self) -> Input:
         return input_for(self.preprocessing, self.task)
 
+    @property
+    def reader(self) -> Reader:
+        """Outside training. It keeps an archive's headers in `runs/cache`, but starts no `runs/` to do so."""
+        reader = self.build("cohort")
+        reader.cache = RUNS.absolute() / "cache" if RUNS.is_dir() else None
+        return reader
+
     def build(self, key: str, parser: ConfigParser | None = None) -> Any:
         """The component `key`; None if the config has none. It is a new one, unless a `parser` has built it before."""
         if self.config.get(key.partition("#")[0]) is None:
@@ -151,6 +160,9 @@ def _check_kinds(value: Any, usual: Any, problems: Problems, path: tuple[str, ..
     if isinstance(value, dict) and isinstance(usual, dict) and value.get("_target_") == usual.get("_target_"):
         for key in sorted(value.keys() & usual.keys()):
             _check_kinds(value[key], usual[key], problems, (*path, key))
+    elif path == ("image_size",) and isinstance(value, list):  # a height and a width
+        for side in value:
+            _check_kinds(side, 0, problems, path)
     elif value is not None and not str(value).startswith(("@", "$", "%")):
         for kinds, wording in (((bool,), "true or false"), ((int, float), "a number")):
             if type(usual) in kinds and type(value) not in kinds:

@@ -18,6 +18,7 @@ from dcmm_monai.metrics import format_summary
 from dcmm_monai.metrics.thresholds import bounded_threshold, check_enough, referral_bounds
 from dcmm_monai.model import Model
 from dcmm_monai.reports.model_card import model_card
+from dcmm_monai.runs.configs import copy_belongings
 from dcmm_monai.runs.folder import FORMAT_VERSION, check_place, save_calibrations
 from dcmm_monai.runs.lineage import LINEAGE, Lineage, Source
 from dcmm_monai.task import Label, Task
@@ -47,7 +48,7 @@ def calibrate(
     model = Model.load(run, device)
     task, bounds = model.task, {"max_missed": max_missed, "max_false_alarms": max_false_alarms}
     with new_folder(output_dir) as draft:
-        cohort = model.bundle.build("cohort").read(existing(data), task)
+        cohort = model.bundle.reader.read(existing(data), task)
         check_bounds_can_be_set(task, cohort.cases, bounds | {"sensitivity": sensitivity, "specificity": specificity})
         unseen = score_unseen(model, cohort, cohort.cases, other_numbering, data)
         count, rule = len(unseen.cohort.cases), _rule(len(unseen.cohort.cases), sensitivity, specificity)
@@ -68,6 +69,7 @@ def calibrate(
             unseen.cohort.cases, {item.case.case_id: item.info.facts for item in unseen.scores[0]}, cohort.register
         )
         copy_files(run / "configs", draft / "configs")
+        copy_belongings(model.bundle, draft)
         for fold in model.folds:
             own = draft / fold.bundle.root.relative_to(model.bundle.root)
             for name in _KEPT:

@@ -126,6 +126,7 @@ def readable_data(
         ancestry = Lineage.load(parent / LINEAGE)
     folder = as_path(cache_dir, "cache_dir") or RUNS.absolute() / "cache"
     cache, problems = SampleCache(folder, Preprocessing(preprocessing), task), Problems()
+    reader.cache = folder
     try:
         cohort = reader.read(existing(as_path(dataset_dir, "dataset_dir")), task)
     except FaultyTable as error:

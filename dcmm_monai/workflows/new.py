@@ -83,7 +83,7 @@ def _derive(name: str, folder: Path, data: Path, stated: Statements, parent: Pat
         raise UserError(f"the network of {bundle.root.name} cannot keep to an --order")
     noun = "nodule" if kind is NoduleInput else "case" if task.case_column else task.case_noun
     task, data = replace(task, case_noun=noun), table.path if table else data
-    cohort: Cohort = bundle.build("cohort").read(data, task)
+    cohort: Cohort = bundle.reader.read(data, task)
     if not all(case.patient_id for case in cohort.cases):
         raise UserError(f"{data}: names no patients. {NO_PATIENTS}")
     found = ("CT",) if kind is NoduleInput else modalities(cohort.cases)
@@ -145,8 +145,9 @@ def _any_picture(channels: int) -> dict[str, Any]:
     return {
         "preprocessing#transforms": steps,
         "augmentation": [
-            step("RandomWarp", rotate_degrees=10, zoom=[0.9, 1.15], shift=0.05, padding="zeros"),
-            step("RandomTone", brightness=0.1, contrast=0.15, gamma=0.15),
+            step("RandomWarp", rotate_degrees=10, zoom=[0.87, 1.3], shift=0.05, padding="zeros"),
+            step("RandomTone", brightness=0.15, contrast=0.3, gamma=0.4),
+            step("RandomSharpness", strength=0.7),
         ],
         "network_def#in_channels": channels,
     }
