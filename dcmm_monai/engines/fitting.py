@@ -106,9 +106,7 @@ class Fitting:
                 "optimizer": self.trainer.optimizer.state_dict(),
                 "averaged": self.trainer.averaged,
                 "stopped": self.trainer.should_terminate,
-                "early_stops": [
-                    (stop.counter, stop.best_score and float(stop.best_score)) for stop in self._stops()
-                ],
+                "early_stops": [(stop.counter, stop.best_score and float(stop.best_score)) for stop in self._stops()],
                 "best": self.best,
                 "history": self.history,
             }

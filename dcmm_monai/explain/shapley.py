@@ -53,6 +53,8 @@ def shapley_values(
     """(h, w, columns): each patch's even share of its region's value. They add up to `total` (columns,)."""
     random, owner = np.random.default_rng(seed), regions.ravel()
     patches, padding = np.flatnonzero(owner >= 0), np.flatnonzero(owner < 0)
+    if len(patches) == 1:
+        return np.vstack([total, 0 * total])[regions]
     areas, signs = np.bincount(owner[patches]), _hadamard(owner.max() + 1)
     rounds = int(np.clip(_SPARE / (2 * len(signs) * _cost(scorer)), 1, _MOST_ROUNDS))
     signs = np.vstack([signs[:, random.permutation(signs.shape[1])[: len(areas)]] for _ in range(rounds)])

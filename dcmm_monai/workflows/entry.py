@@ -65,9 +65,11 @@ def _running_bundle(kind: str) -> "Bundle":
     root = path_setting(config, "bundle_root") or beside
     if not (root / "configs").is_dir() and not (root / "unfinished").is_dir():
         raise UserError(f"{root}: holds no bundle. Name the bundle's or the run's folder with --bundle_root.")
-    bundle = Bundle(find_bundle(root), config).checked(kind)
+    root = find_bundle(root)
+    overlaid = kind != "train" and root != beside and (beside / "configs" / f"{kind}.json").is_file()
+    bundle = Bundle(beside if overlaid else root, config).checked(kind)
     _check_typed_paths(bundle.config)
-    if kind == "train" or bundle.root == beside:
+    if not overlaid:
         return bundle
     # A shipped overlay on a run: the run defines the model, and the command gives what differs from the files it names.
     names = ("train", kind) if "network_def" in config else (kind,)

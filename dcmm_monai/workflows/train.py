@@ -92,11 +92,10 @@ def train_bundle(bundle: Bundle, within: str | None = None) -> Path:
         built = partial(bundle.build, parser=bundle.parser(data=data, hardware=hardware))
         torch.manual_seed(config["seed"])
         network, tracker = built("network"), None
-        if hardware.rank == 0:
-            stack.enter_context(run.claim(setup))
         fitting = Fitting(built("train#trainer"), built("validate#evaluator"), built("push"))
         built("initialize")
-        if hardware.rank == 0:
+        if hardware.rank == 0:  # only now, so that a faulty config leaves no run that would have to be resumed
+            stack.enter_context(run.claim(setup))
             tracker = stack.enter_context(new_tracker())
             tracker.parameters(_settings_of(bundle))
         hardware.say(f"Training {type(network).__name__} on {hardware}, into {run.folder}")

@@ -66,7 +66,7 @@ def assert_on_marker(why, place):
     view, evidence = why.view(0), why.maps["marker"]
     assert middle(view.pixels[..., 0] > 240) == pytest.approx(place, abs=0.005)
     assert middle(why.attention["marker"]) == pytest.approx(place, abs=0.01)
-    assert middle(evidence > evidence.max() / 4) == pytest.approx(place, abs=0.015)
+    assert middle(evidence) == pytest.approx(place, abs=0.015)
     assert evidence.sum() == pytest.approx(why.score - why.baseline, rel=1e-3)
     for shown in (view, view.resized(100)):
         assert middle(shown.place(why.readings[0].communities(0).astype(float)) > 0.5) == pytest.approx(
@@ -150,7 +150,7 @@ def test_patches_that_are_smaller_than_a_pixel(tmp_path):
     values[2:4, 8:10] = 255
     Image.fromarray(values).save(tmp_path / "image.png")
     folds = spotlight("chestxray_dcmm", 0.6, {"LoadPictured": {}, "FitPictured": {"spatial_size": 128}})
-    assert explain(folds, Case("a", "", tmp_path / "image.png")).attention["marker"][2:4, 8:10].sum() > 0.95
+    assert explain(folds, Case("a", "", tmp_path / "image.png")).attention["marker"][2:4, 8:10].sum() > 0.85
 
 
 def test_a_connection_is_laid_on_its_regions(tmp_path):

@@ -18,7 +18,7 @@ from dcmm_monai.cohorts import split_cohort
 from dcmm_monai.engines import ValidationScore
 from dcmm_monai.engines.fitting import Fitting
 from dcmm_monai.engines.scoring import Scorer
-from dcmm_monai.files import read_json, write_json
+from dcmm_monai.files import read_json, write_json, write_text
 from dcmm_monai.networks.encoders import ViTEncoder
 from dcmm_monai.runs.bundle import Bundle
 from dcmm_monai.runs.shipped import SHIPPED
@@ -108,7 +108,7 @@ def test_faults_of_pictures_and_matrices_name_their_files(refusal, demo_data, tm
     assert all(cause in message for cause in [*names[:4], "its modality is MG", "'fracture', which is not one of"])
 
     data = shutil.copytree(demo_data("adni_dcmm"), tmp_path / "data")
-    np.save(oblong := next(data.rglob("*.npy")), np.ones((90, 80)))
+    np.save(oblong := next(data.rglob("*.npy")), np.ones((80, 90)))
     assert "square" in refusal("adni_dcmm", dataset_dir=data).partition(oblong.name)[2]
 
 
@@ -198,7 +198,7 @@ def test_a_config_kept_elsewhere_needs_its_bundle(training, monai_run, refusal, 
     ],
 )
 def test_a_baseline_is_one_override(training, monai_run, demo_nodules, tmp_path, name, baseline):
-    few = {"epochs": 1, "batch_size": 2, "sampler#max_samples": 2, "tracking_uri": "none://", "map_cases": 0}
+    few = {"epochs": 1, "batch_size": 2, "sampler#max_samples": 2, "tracking_uri": "none://"}
     if name == "lidc_hiervit":
         demo_nodules[:24].to_csv(few.setdefault("dataset_dir", "nodules.csv"), index=False)
     monai_run(**(arguments := training(name, "run", baseline=baseline, **few)))
@@ -248,16 +248,29 @@ def test_source_files_may_move_during_training(training, monai_run, monkeypatch,
     assert pd.read_csv("run/predictions.csv").filter(like="_prob_").notna().any(axis=None)
 
 
+def test_an_image_size_may_be_a_height_and_a_width(training, monai_run, tmp_path):
+    table = kept_inputs.films(tmp_path / "data", 0, 30)
+    monai_run(**training("chestxray_dcmm", "run", dataset_dir=table, image_size=[24, 40], epochs=1))
+    assert Model.load("run").folds[0].network.input_shape == (1, 24, 40)
+
+
 def test_no_case_of_the_finding_stops_the_run(refusal, tmp_path):
     table = kept_inputs.films(tmp_path / "data", 0, 30)
     pd.read_csv(table).assign(label="NORMAL").to_csv(table, index=False)
     assert "PNEUMONIA" in refusal("chestxray_dcmm", dataset_dir=table).upper()
 
 
-def test_the_quickstarts_command_prints_no_warning(tiny, tmp_path):
+@pytest.mark.skipif(sys.platform == "win32", reason="runs a shell script")
+def test_the_quickstart_is_quiet(tiny, tmp_path):
+    """The script itself, in a tree whose installation is this one."""
     small = {key: value for key, value in tiny("lidc_hiervit").items() if key not in ("cache_dir", "tracking_uri")}
-    words = monai_words(SHIPPED / "lidc_hiervit" / "configs" / "train.json", small | {"precision": None, "epochs": 1})
-    done = subprocess.run([sys.executable, "-m", "monai.bundle", *words], capture_output=True, text=True)
+    words = monai_words("", small | {"precision": None, "epochs": 1, "map_cases": 0})[3:]
+    for name, text in {"scripts/install.sh": "", ".venv/bin/python": f'exec "{sys.executable}" "$@"'}.items():
+        write_text(tmp_path / name, f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    (tmp_path / "bundles").symlink_to(SHIPPED)
+    script = shutil.copy(Path(__file__).parents[2] / "scripts" / "quickstart.sh", "scripts")
+    done = subprocess.run(["sh", script, *words], capture_output=True, text=True)
     assert done.returncode == 0 and "DEMO run" in done.stdout, done.stderr
     assert not re.search(r"warn|deprecat|error", done.stdout + done.stderr, re.IGNORECASE)
 

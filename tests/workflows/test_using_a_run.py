@@ -1,6 +1,7 @@
 """Evaluation and inference through MONAI's command."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import nibabel
 import numpy as np
@@ -10,7 +11,6 @@ import pytest
 from dcmm_monai import Model
 from dcmm_monai.files import read_json
 from dcmm_monai.runs.shipped import SHIPPED
-from tests.commands import Child
 
 
 @pytest.mark.parametrize("files", [["evaluate.json"], ["train.json", "evaluate.json"]])
@@ -84,7 +84,8 @@ def test_two_jobs_do_not_share_a_folder(tiny_run, demo_data, monai_run, monkeypa
     places["output_dir"], score, second = tmp_path / "out", Model.score, []
 
     def meanwhile(*arguments):
-        second.append(Child(tmp_path / "log", None, config, **places).ends_with(2))
+        with ThreadPoolExecutor(1) as other:
+            second.append(other.submit(monai_run, config, 2, **places).result())
         return score(*arguments)
 
     monkeypatch.setattr(Model, "score", meanwhile)
