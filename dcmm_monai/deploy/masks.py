@@ -1,6 +1,7 @@
 """Masks of nodules as files, on the grid on which a viewer holds the volume."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,21 +24,31 @@ class Grid:
     """
 
     def __init__(self, volume: Volume) -> None:
-        self.volume, self.size = volume, np.take(volume.shape, np.argsort(volume.layout.order))[::-1]
-        self.origin, reach = self.to_patient((0, 0, 0)), np.maximum(self.size - 1, 1)
-        self.steps = (self.to_patient(np.diag(reach)) - self.origin) / reach[:, None]
-        self.left_handed = bool(np.linalg.det(self.steps) < 0)
+        self.volume, self.layout = volume, volume.layout
+        self.size = np.take(volume.shape, np.argsort(self.layout.order))[::-1]
+        if volume.dicom and self.left_handed:
+            self.layout = replace(self.layout, flipped=tuple({*self.layout.flipped} ^ {self.layout.order.index(0)}))
+
+    @property
+    def steps(self) -> np.ndarray:
+        """(3, 3), in mm, a row for each of i, j and k."""
+        reach = np.maximum(self.size - 1, 1)
+        return (self.to_patient(np.diag(reach)) - self.to_patient((0, 0, 0))) / reach[:, None]
+
+    @property
+    def left_handed(self) -> bool:
+        return bool(np.linalg.det(self.steps) < 0)
 
     def to_patient(self, indices: ArrayLike) -> np.ndarray:
         """(..., 3) of (i, j, k) to points (LPS, mm)."""
         stored = np.asarray(indices, dtype=float)[..., ::-1]
-        return self.volume.to_patient(self.volume.layout.indices(stored, self.volume.shape))
+        return self.volume.to_patient(self.layout.indices(stored, self.volume.shape))
 
     def mask(self, outline: Outline | None) -> sitk.Image:
         marked = outline.within(self.volume.shape) if outline else np.zeros(self.volume.shape, bool)
-        image = sitk.GetImageFromArray(self.volume.layout.to_stored(marked.view(np.uint8)))
+        image = sitk.GetImageFromArray(self.layout.to_stored(marked.view(np.uint8)))
         spacing = np.linalg.norm(self.steps, axis=1)
-        image.SetOrigin(self.origin.tolist())
+        image.SetOrigin(self.to_patient((0, 0, 0)).tolist())
         image.SetSpacing(spacing.tolist())
         image.SetDirection((self.steps.T / spacing).ravel().tolist())
         return image

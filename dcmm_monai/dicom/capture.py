@@ -1,6 +1,7 @@
 """The explanation as a secondary capture, for viewers that show neither reports nor segmentations."""
 
 import math
+import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -132,5 +133,6 @@ def _text(paragraphs: Sequence[Paragraph]) -> Image.Image:
 
 
 def _wrap(line: str, font: ImageFont.FreeTypeFont) -> list[str]:
+    line = re.sub(r" (?=[+-]\d)", "\N{NO-BREAK SPACE}", line)  # or a term would seem to be the next name's
     wrappings = (textwrap.wrap(line, width, subsequent_indent="  ") for width in range(90, 4, -4))
     return next(rows for rows in wrappings if max(map(font.getlength, rows)) <= _SIDE)

@@ -45,7 +45,8 @@ class Subject:
         views = [(SIDES.get(laterality(image)), image.get("ViewPosition")) for image in self.images]
         names = [] if self.why.lesion else [" ".join(map(str, filter(None, view))) for view in views]
         detail = f" ({', '.join(name or 'view not stated' for name in names)})" * any(names)
-        return f"{self.why.task.case_noun.capitalize()} {self.number}{detail}"
+        noun = "mark" if self.why.lesion and not self.why.has_result else self.why.task.case_noun
+        return f"{noun.capitalize()} {self.number}{detail}"
 
     @cached_property
     def about_each_target(self) -> list[Explanation]:

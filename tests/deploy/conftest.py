@@ -1,15 +1,17 @@
+import json
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 from filelock import FileLock
+from PIL import Image
 
 
 @pytest.fixture(scope="session")
 def served_run(shared_data, tiny, common):
     """A function from "nodule" or "picture" to a run that was briefly trained on public data."""
-    from dcmm_monai.runs.bundle import Bundle
-    from dcmm_monai.workflows.train import train
+    from dcmm_monai import train
 
     def nodules(folder):
         table = pd.read_csv(shared_data / "lidc-nodules" / "annotations.csv").query("patient_id <= 'LIDC-IDRI-0045'")
@@ -32,7 +34,35 @@ def served_run(shared_data, tiny, common):
             if not (path := folder / f"{kind}-run").exists():
                 name, data = {"nodule": nodules, "picture": pictures}[kind](folder)
                 changes = {"dataset_dir": str(data), "output_dir": str(path), "epochs": 4, "sampler#max_samples": 384}
-                train(Bundle.open(name, overrides=tiny(name) | changes))
+                train(name, **tiny(name) | changes)
         return path
 
+    return run
+
+
+@pytest.fixture(scope="session")
+def clinical_run(common, tiny, dcmm_monai):
+    """Every shape at once: two findings with referral and a number, from two pictures, a rating, age and sex."""
+    from dcmm_monai import train
+
+    with FileLock(common / "clinical.lock"):
+        if not (run := (folder := common / "clinical") / "run").exists():
+            folder.mkdir()
+            rng, rows = np.random.default_rng(0), []
+            for number in range(120):
+                mass, spots, age = number % 2, number // 2 % 2, int(rng.integers(35, 85))
+                row = {"patient_id": number, "breast": number, "age": age, "sex": rng.choice(["female", "male"])}
+                row |= {"mass": mass, "spots": spots, "density": age / 2 + rng.normal(), "shape": "abc"[number % 3]}
+                for view in range(2):
+                    pixels = rng.integers(90 + 80 * mass, size=(32, 32), dtype=np.uint8)
+                    Image.fromarray(pixels).save(folder / f"{number}-{view}.png")
+                    rows.append(row | {"image": f"{number}-{view}.png"})
+            pd.DataFrame(rows).to_csv(table := folder / "cases.csv", index=False)
+            shapes = "--label mass spots --number density=percent --attributes shape --covariates age sex"
+            dcmm_monai("new", "own", folder / "bundle", "--data", table, *shapes.split(), "--case-column", "breast")
+            options = tiny("derm7pt_hiervit") | {"network_def#other": True, "optimizer#lr": 0.01}
+            train(folder / "bundle", **options, dataset_dir=table, output_dir=run)
+            calibration = json.loads((path := run / "models" / "calibration.json").read_bytes())
+            calibration["heads"]["spots"]["referral"] = [0.001, 0.999]
+            path.write_text(json.dumps(calibration), encoding="utf-8")
     return run

@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 import SimpleITK as sitk
 
+from dcmm_monai.deploy import export
 from dcmm_monai.deploy.label.fine_tuning import PATIENTS, fine_tune, submitted_table
 from dcmm_monai.errors import UserError
 from dcmm_monai.runs.bundle import Bundle
+from dcmm_monai.task import Classes, Task
 from tests import ct_files
 
 CLASSES = [{"name": "NORMAL", "idx": 1}, {"name": "PNEUMONIA", "idx": 2}]
@@ -19,8 +21,8 @@ def table(tmp_path, values, info, one_each=False, bundle="chestxray_dcmm", **fie
         image.SetMetaData(key, text)
     sitk.WriteImage(image, label)
     submission = {"id": "a", "image": str(tmp_path / "a.png"), "label": str(label), "info": info}
-    kind = Bundle.open(bundle).kind
-    return submitted_table([submission], Bundle.open(bundle).task, kind, tmp_path, one_each)
+    opened = Bundle.open(bundle)
+    return submitted_table([submission], opened.task, opened.input.marked, tmp_path, one_each)
 
 
 def test_patients_are_never_guessed(tmp_path):
@@ -61,6 +63,19 @@ def test_ratings_come_from_segments_names_and_never_from_the_models_remark(tmp_p
     assert answers == {"malignancy": ["3,5", "3,5", ""], "internal_structure": ["1", "1", ""]}
 
 
+def test_every_listed_finding_needs_an_answer(tmp_path):
+    findings = tuple(Classes(name, classes=("absent", "present")) for name in ("effusion", "mass"))
+
+    def submitted(**answers):
+        (label := tmp_path / "label.json").write_text(json.dumps(answers))
+        submission = {"id": "a", "image": "a.png", "label": str(label), "info": {"patient_id": "p"}}
+        return submitted_table([submission], Task(findings, findings_column="found"), False, tmp_path, False)
+
+    assert submitted(effusion="absent", mass="present").found.tolist() == ["mass"]
+    with pytest.raises(UserError, match="gives no effusion"):
+        submitted(mass="present")
+
+
 def test_outlined_and_rated_nodules_train_a_child_of_the_run(tiny_run, tmp_path):
     submissions, label = [], ct_files.write_nifti(tmp_path / "label.nii.gz", ct_files.MASK, flipped=(0,))
     for number in range(15):
@@ -68,7 +83,10 @@ def test_outlined_and_rated_nodules_train_a_child_of_the_run(tiny_run, tmp_path)
         image = ct_files.write_nifti(tmp_path / f"{number}.nii", ct_files.HU + noise)
         info = {"patient_id": f"p{number}", "label_info": [{"name": f"malignancy={2 + number % 2 * 2}", "idx": 1}]}
         submissions.append({"id": image.stem, "image": str(image), "label": str(label), "info": info})
-    child = tmp_path / fine_tune(tiny_run("lidc_hiervit"), submissions, 1, False)["run"]
+    served = export(tiny_run("lidc_hiervit"), "label", tmp_path / "first") / "app" / "run"
+    child = tmp_path / fine_tune(served, submissions, 1, False)["run"]
+    files = [path for path in (export(child, "label", tmp_path / "next") / "app" / "run").rglob("*") if path.is_file()]
+    assert not [path for path in files if tmp_path.name.encode() in path.read_bytes()]
     tested = pd.read_csv(child / "predictions.csv")
     assert tested.malignancy_true.tolist() == [2 + int(patient[1:]) % 2 * 2 for patient in tested.patient_id]
     assert len(json.loads((child / "lineage.json").read_bytes())["sources"]) == 2

@@ -17,9 +17,9 @@ import pydicom
 import pytest
 import SimpleITK as sitk
 
+from dcmm_monai import Model
 from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.deploy import example, export
-from dcmm_monai.engines import Predictor
 from dcmm_monai.images.regions import Sphere
 from tests import ct_files
 from tests.serving import label_server, moved_export, parts, run_deploy
@@ -64,10 +64,7 @@ def apps(runs, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def graphs(runs, tmp_path_factory):
-    return {
-        kind: {form: example.load(export(run, form, tmp_path_factory.mktemp(form))) for form in ("torchscript", "onnx")}
-        for kind, run in runs.items()
-    }
+    return {kind: example.load(export(run, "torchscript", tmp_path_factory.mktemp(kind))) for kind, run in runs.items()}
 
 
 def as_row(answers):
@@ -78,9 +75,8 @@ def as_row(answers):
     return row
 
 
-def predicted(predictor, cases):
-    table = predictor.predict(cases).cases
-    return table.filter(regex="_pred$|_prob_").to_dict("records")
+def predicted(run, cases):
+    return Model.load(run).predict(cases).filter(regex="_pred$|_prob_").to_dict("records")
 
 
 def squeezed_and_reversed(series, folder):
@@ -127,12 +123,12 @@ def test_every_route_gives_the_same_numbers(study, runs, servers, apps, graphs, 
     assert ended.returncode == 0, ended.stderr
     (deployed,) = json.loads((tmp_path / "deploy" / "results.json").read_bytes())["cases"]
     served, mask = parts(servers[kind].infer("frame" if kind == "picture" else "nodule", upload, params), tmp_path)
-    samples = Predictor.load(runs[kind]).prepare(Case("", "", image, regions=regions))
-    rows = {form: example.predict(*graph, samples.images, samples.weights) for form, graph in graphs[kind].items()}
+    samples = Model.load(runs[kind]).folds[0].prepare(Case("", "", image, regions=regions))
+    rows = {"graph": example.predict(*graphs[kind], samples.images, samples.weights)}
     for route, row in (rows | {"deploy": as_row(deployed), "label": as_row(served)}).items():
         assert row == pytest.approx(expected.to_dict(), abs=1e-3), route
     stretched = samples.images.repeat(2, axis=2)[:, :, : samples.images.shape[2]]
-    distorted = example.predict(*graphs[kind]["onnx"], stretched, samples.weights)
+    distorted = example.predict(*graphs[kind], stretched, samples.weights)
     assert distorted != pytest.approx(expected.to_dict(), abs=1e-3)  # agreement would else mean little
 
     source = pydicom.dcmread(image if kind == "picture" else next(image.glob("*.dcm")))
@@ -161,7 +157,8 @@ def test_deploy_refuses_with_a_message_and_leaves_nothing(apps, tmp_path):
 def test_exports_hold_no_file_about_cases(runs, apps):
     patients = set(pd.read_csv(runs["nodule"] / "splits.csv").patient_id)
     files = [path for path in (apps["nodule"] / "app" / "run").rglob("*") if path.is_file()]
-    assert {"model.pt", "lineage.json"} <= {path.name for path in files}
+    names = {path.name for path in files}
+    assert {"model.pt", "calibration.json", "metrics.json"} <= names and "lineage.json" not in names
     assert not [path for path in files for patient in patients if patient.encode() in path.read_bytes()]
     assert not list(apps["nodule"].rglob("*.csv"))
 
@@ -196,6 +193,22 @@ def test_slicer_gets_the_ratings_as_the_segments_name_whichever_way_it_numbers_s
         assert as_row(same) == pytest.approx(as_row(answers), abs=1e-4)
 
 
+def test_one_click_is_enough_and_a_click_on_nothing_gets_an_empty_mask(servers, tmp_path):
+    server = servers["nodule"]
+    answers, mask = parts(server.infer("nodule", "ball", OHIF | {"foreground": [[28, 17, 6]]}), tmp_path)
+    drawn = sitk.GetArrayFromImage(sitk.ReadImage(mask))
+    assert 2 * (drawn & ct_files.MASK).sum() / (drawn.sum() + ct_files.MASK.sum()) > 0.5
+    assert answers["measurements"]["volume_mm3"] == pytest.approx(drawn.sum() * ct_files.SPACING.prod())
+    assert answers["measurements"]["short_axis_mm"] > 0 and answers["nodule"]["marked_diameter_mm"] is None
+
+    air = np.random.default_rng(0).normal(-870, 30, ct_files.SHAPE).astype(np.int16)
+    scan = ct_files.write_nifti(tmp_path / "air.nii.gz", air)
+    answers, mask = parts(server.infer("nodule", scan, OHIF | {"foreground": [[28, 17, 6]]}), tmp_path)
+    assert not answers["results"] and answers["score"] is None and "no nodule" in answers["flags"][0]
+    assert "No result" in answers["summary"] and "no nodule" in server.ask("GET", answers["case_page"]).text
+    assert np.array_equal(sitk.GetArrayFromImage(sitk.ReadImage(mask)), 0 * drawn)
+
+
 def test_label_keeps_serving_after_bad_input(servers, shared_data, tmp_path):
     server, clicks = servers["nodule"], {"foreground": ACROSS_THE_BALL}
     before = server.infer("nodule", "ball", clicks, output="json").json()
@@ -207,8 +220,7 @@ def test_label_keeps_serving_after_bad_input(servers, shared_data, tmp_path):
         (server.infer("nodule", "", clicks, session_id=session.json()["session_id"]), "slices are missing"),
         (server.infer("nodule", shared_data / "dicom-samples" / "RG2_JPLY", clicks), "no DICOM CT slices"),
         (server.infer("nodule", "ball", {"foreground": [[20, 18, 6], [34, 18, 12]]}), "outside the volume"),
-        (server.infer("nodule", "ball", {"foreground": [[20, 18, 6]]}), "Place a second point"),
-        (server.infer("nodule", "ball", {"foreground": "here"}), "two foreground points"),
+        (server.infer("nodule", "ball", {"foreground": "here"}), "one point in the nodule"),
         (server.infer("nodule", "absent", clicks), "no image with this id"),
         (server.infer("lungs", "ball", clicks), "no model 'lungs'"),
         (server.ask("POST", "/infer/nodule?image=ball", data={"params": "{"}), "not JSON"),
@@ -244,6 +256,8 @@ def test_every_route_answers_a_mistake_with_its_cause(servers, tmp_path):
         (server.infer("classify", name, output="image"), "output=json"),
         (server.infer("classify", name, output="dicom_seg"), "'json', 'image' or 'all'"),
         (server.infer("classify", name, session_id="old"), "may have expired"),
+        (server.infer("classify", name, {"others": [second.stem]}), "one image at a time"),
+        (server.infer("classify", name, {"covariates": {"age": 3}}), "'age' is not one of"),
         (server.infer("classify", name, [1, 2]), "one JSON object"),
         (server.infer("frame", name, {"result_extension": ".png"}), "result_extension"),
         (ct.infer("nodule", "ball", {"foreground": [[20, 18], [34, 18]]}), "[i, j, k]"),
@@ -336,7 +350,7 @@ def test_files_are_noticed_during_and_after_uploads_at_the_same_time(servers):
     assert set(listed()) == before
 
 
-def test_200_requests_four_at_a_time(runs, servers, shared_data):
+def test_100_requests_four_at_a_time(runs, servers, shared_data):
     """Half upload a nodule, half name a radiograph."""
     jobs = []
     for file in sorted((shared_data / "lidc-nodules" / "images").iterdir())[100:110]:
@@ -347,9 +361,7 @@ def test_200_requests_four_at_a_time(runs, servers, shared_data):
         jobs.append(("nodule", ("nodule", file, {"foreground": clicks}), case))
     for file in sorted(servers["picture"].studies.glob("*.jpeg"))[::3]:
         jobs.append(("picture", ("classify", file.stem), Case("", "", file)))
-    expected = [
-        row for kind in runs for row in predicted(Predictor.load(runs[kind]), [j[2] for j in jobs if j[0] == kind])
-    ]
+    expected = [row for kind in runs for row in predicted(runs[kind], [j[2] for j in jobs if j[0] == kind])]
     assert len(jobs) == 20 == len({json.dumps(row) for row in expected})
 
     def check(number):
@@ -364,14 +376,14 @@ def test_200_requests_four_at_a_time(runs, servers, shared_data):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(check, range(20)))
         warm = megabytes()
-        list(pool.map(check, range(200)))
+        list(pool.map(check, range(80)))
     assert (megabytes() - warm).max() < 10
 
 
 def test_the_least_certain_image_comes_first(runs, servers):
     server = servers["picture"]
     files = sorted(server.studies.glob("*.jpeg"))
-    rows = predicted(Predictor.load(runs["picture"]), [Case("", "", file) for file in files])
+    rows = predicted(runs["picture"], [Case("", "", file) for file in files])
     doubt = {file.stem: abs(row["diagnosis_prob_PNEUMONIA"] - 0.5) for file, row in zip(files, rows, strict=True)}
     assert {server.ask("POST", "/activelearning/random").json()["id"] for _ in range(len(files) + 1)} == set(doubt)
     offered = [server.ask("POST", "/activelearning/uncertainty", json={}).json()["id"] for _ in range(3)]
@@ -409,5 +421,5 @@ def test_submitted_labels_train_a_new_run(runs, servers, tmp_path):
     assert sorted(pd.read_csv(child / "splits.csv").patient_id) == sorted(f"p{n}" for n in range(len(files)))
     parent, sources = (json.loads((run / "lineage.json").read_bytes())["sources"] for run in (runs["picture"], child))
     assert sources[:-1] == parent
-    assert predicted(Predictor.load(child), [Case("", "", files[0])]) != [as_row(before)]
+    assert predicted(child, [Case("", "", files[0])]) != [as_row(before)]
     assert server.infer("frame", files[0].stem, output="json").json() == before

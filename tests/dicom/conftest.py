@@ -1,36 +1,36 @@
-from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pydicom
 import pytest
 
-from dcmm_monai.cohorts.cohort import Case
-from dcmm_monai.engines import Predictor
-from dcmm_monai.explain import explain
+from dcmm_monai import Model, Nodule
 from dcmm_monai.images.outlines import Outline
 from dcmm_monai.images.regions import Sphere
+from tests.dicom.altering import outlined
 
 
 @pytest.fixture(scope="session")
 def explain_nodule(tiny_run):
     """A function from a CT and a sphere to an explanation whose outline is the dense tissue in that sphere."""
-    predictor = Predictor.load(tiny_run("lidc_hiervit"))
+    model = Model.load(tiny_run("lidc_hiervit"))
 
     def explained(image, sphere):
-        explanation = explain(predictor, Case("upper lobe", "", image, regions=(sphere,)), corrections=False)
-        volume, slices = explanation.nodule.volume, explanation.nodule.slices
+        why = model.explain(Nodule(image, sphere.centre, sphere.diameter), insist=True)
+        volume, slices = why.lesion.volume, why.lesion.slices
         dense = np.argwhere(volume.read(slices) > -400) + np.array([slices[0], 0, 0])
         inside = np.linalg.norm(volume.to_patient(dense) - sphere.centre, axis=1) <= sphere.diameter / 2 + 1e-3
-        nodule = replace(explanation.nodule, outline=Outline.of(dense[inside]), measured_diameter_mm=sphere.diameter)
-        return replace(explanation, nodule=nodule)
+        return outlined(why, Outline.of(dense[inside]))
 
     return explained
 
 
 @pytest.fixture(scope="session")
 def explain_picture(tiny_run):
+    load = cache(lambda bundle: Model.load(tiny_run(bundle)))
+
     def explained(image, bundle="chestxray_dcmm"):
-        return explain(Predictor.load(tiny_run(bundle)), Case("picture", "", image))
+        return load(bundle).explain(image, insist=True)
 
     return explained
 

@@ -1,8 +1,8 @@
 import json
 import logging
+import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import highdicom
@@ -13,12 +13,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from dcmm_monai import Model, Nodule
 from dcmm_monai.dicom import per_side, write_results
 from dcmm_monai.dicom.text import one_line
 from dcmm_monai.errors import UserError
-from dcmm_monai.explain import Answer
-from dcmm_monai.task import Label, Task
+from dcmm_monai.explain import wording
+from dcmm_monai.task import Answer
 from tests.ct_files import BALL, write_nifti, write_series
+from tests.dicom.altering import altered
 from tests.dicom_tools import dump_report, program, validation_errors
 
 FLAG = "the slice thickness is outside the intended range"
@@ -33,15 +35,21 @@ def assert_valid(files):
 
 
 def test_the_objects_of_a_lidc_nodule(lidc_nodule, tmp_path):
-    files = write_results(replace(lidc_nodule, flags=(FLAG,)), tmp_path / "out")
+    files = write_results(altered(lidc_nodule, [FLAG]), tmp_path / "out")
     assert sorted((tmp_path / "out").iterdir()) == sorted(files)
     report, seg, capture = map(pydicom.dcmread, files)
-    source = pydicom.dcmread(lidc_nodule.nodule.volume.files[lidc_nodule.nodule.key_slice])
+    source = pydicom.dcmread(lidc_nodule.lesion.volume.files[lidc_nodule.lesion.key_slice])
     for path, result in zip(files, (report, seg, capture), strict=True):
         for keyword in ("StudyInstanceUID", "PatientID", "AccessionNumber", "StudyDate"):
             assert result[keyword].value == source[keyword].value
         assert result.ContentQualification == "RESEARCH" and "unverified" in result.SeriesDescription
-        for text in (source.SOPInstanceUID, FLAG, "Research use only", "lidc_hiervit", lidc_nodule.model_sha256[:12]):
+        for text in (
+            source.SOPInstanceUID,
+            FLAG,
+            "Research use only",
+            "lidc_hiervit",
+            wording.model_version(lidc_nodule),
+        ):
             assert text and text.encode() in path.read_bytes()
     assert (report.VerificationFlag, seg.FrameOfReferenceUID) == ("UNVERIFIED", source.FrameOfReferenceUID)
 
@@ -51,9 +59,14 @@ def test_the_objects_of_a_lidc_nodule(lidc_nodule, tmp_path):
     assert stated["Probability of suspicious (mean rating above 3)"] == pytest.approx(
         row.malignancy_prob_suspicious, abs=1e-6
     )
-    assert stated["Long axis"] == 28
+    sizes = {"Long axis": "long_axis_mm", "Short axis": "short_axis_mm", "Volume": "volume_mm3"}
+    assert all(stated[name] == pytest.approx(lidc_nodule.measurements[key], abs=0.05) for name, key in sizes.items())
+    terms = [value for name, value in stated.items() if name.startswith("Term: ")]
+    assert len(terms) == 9 and stated["Term: Margin"] == pytest.approx(lidc_nodule.terms["margin"], abs=1e-6)
+    (total,) = (value for name, value in stated.items() if name.startswith("Sum: "))
+    assert stated["Baseline"] + sum(terms) == pytest.approx(total, abs=1e-5) == row.malignancy_pred
     coded = {each.name.value: each.value.meaning for each in group.get_qualitative_evaluations()}
-    assert len(coded) == 9 and coded["RID36042"] == lidc_nodule.target.word
+    assert len(coded) == 9 and coded["RID36042"] == lidc_nodule.answers["malignancy"].word
     assert coded["C3672"] == lidc_nodule.task.attributes[2].words[int(row.calcification_pred) - 1]
     assert "suspicion, not pathology" in dump_report(files[0])
     assert_valid(files)
@@ -65,16 +78,16 @@ def test_published_samples(explain_picture, shared_data, tmp_path, name, bundle)
     files = write_results(explanation, tmp_path / "out")
     assert [file.name for file in files] == ["report.dcm", "explanation-1.dcm"]
     assert {str(pydicom.dcmread(file).PatientName) for file in files} == {f"CompressedSamples^{name[:3]}"}
-    assert explanation.target.word in dump_report(files[0])
+    assert explanation.answers[explanation.label.name].word in dump_report(files[0])
     assert_valid(files)
 
 
 def test_the_capture_shows_the_picture_and_grows_with_its_text(explain_picture, write_picture, tmp_path):
-    plain = replace(explain_picture(write_picture()), picture=np.full((90, 60, 3), (10, 200, 30), np.uint8), flags=())
-    files = write_results([plain, replace(plain, flags=(FLAG,) * 40)], tmp_path / "out")
+    plain = explain_picture(write_picture())
+    files = write_results([altered(plain, []), altered(plain, [FLAG] * 40)], tmp_path / "out")
     short, long = (pydicom.dcmread(file).pixel_array for file in files[1:])
-    rows, columns = np.nonzero((short == (10, 200, 30)).all(-1))
-    assert np.ptp(rows) / np.ptp(columns) == pytest.approx(1.5, abs=0.01)
+    rows, columns = np.nonzero(short[:675, :675].any(-1))
+    assert np.ptp(rows) / np.ptp(columns) == pytest.approx(60 / 50, abs=0.01)
     assert len(long) > len(short)
     for page in (short, long):  # nothing runs over the edges
         assert page[:, 700:].any() and not page[-20:].any() and not page[:, -20:].any()
@@ -106,25 +119,43 @@ def test_what_anonymisers_spoil_is_left_empty(explain_picture, write_picture, tm
     assert_valid(files)
 
 
-def test_labels_of_any_length_and_characters(explain_nodule, tmp_path):
+def changed_model(run, file, change):
+    path = shutil.copytree(run, Path("changed")) / file
+    change(content := json.loads(path.read_bytes()))
+    path.write_text(json.dumps(content), encoding="utf-8")
+    return Model.load("changed")
+
+
+def test_labels_of_any_length_and_characters(tiny_run, tmp_path):
     long = "Größe 結節\\ $x\t\n" * 9
-    target = Label(long, classes=(f"{long}a{long}", f"{long}b{long}", "\x00"))
-    scale = Label("😀" * 40, scale=(-100000000, -99999999))
-    explanation = replace(
-        explain_nodule(write_series(tmp_path / "ct"), BALL),
-        task=Task(target, (scale,), reference_standard=long, case_noun=long, checklist=long),
-        target=Answer(target, 1, None, dict(zip(target.classes, (0.2, 0.7, 0.1), strict=True))),
-        attributes=(Answer(scale, 0, -99999999.75, {}),),
-        model_name=long,
-        checklist=3,
-        calibrated=False,
-        flags=(long,) * 9,
-    )
-    files = write_results(explanation, tmp_path / "out")
-    (group,) = highdicom.sr.srread(files[0]).content.get_volumetric_roi_measurement_groups()
-    scores = {m.name.value: m.value for m in group.get_measurements() if m.name.meaning.startswith("Uncalibrated")}
-    assert list(scores.values()) == [0.2, 0.7, 0.1]
-    assert "$x bGröße" in dump_report(files[0])
+
+    def change(task):
+        task["target"] |= {"title": long, "words": [f"{long}{letter}{long}" for letter in "abcde"]}
+        task["attributes"][0] |= {"title": "😀" * 40, "words": ["\x00", *"bcde"]}
+        task |= {"reference_standard": long, "case_noun": long}
+
+    model = changed_model(tiny_run("lidc_hiervit"), "configs/task.json", change)
+    why = model.explain(Nodule(write_series(tmp_path / "ct"), BALL.centre, BALL.diameter), insist=True)
+    files = write_results(altered(why, [long] * 9), tmp_path / "out")
+    assert "$x Größe" in dump_report(files[0])
+    assert_valid(files)
+
+
+def test_a_correction_is_stated(lidc_nodule, tmp_path):
+    report = write_results(lidc_nodule.corrected(margin=1), tmp_path / "out")[0]
+    assert "stand in for the model's: margin" in dump_report(report)
+
+
+def test_a_mark_that_is_turned_down_is_stated_and_not_scored(tiny_run, tmp_path, monkeypatch):
+    model = Model.load(tiny_run("lidc_hiervit"))
+    model.folds[0].finds_lesions = True
+    monkeypatch.setattr(type(model.folds[0].input), "objection", lambda *_: "the model finds no nodule at the mark")
+    why = model.explain(Nodule(write_series(tmp_path / "ct"), BALL.centre))
+    files = write_results(why, tmp_path / "out")
+    assert [file.name for file in files] == ["report.dcm", "explanation-1.dcm"]
+    (group,) = highdicom.sr.srread(files[0]).content.get_image_measurement_groups()
+    assert not numbers(group) and not group.get_qualitative_evaluations() and group.finding_type is None
+    assert "No result: the model finds no nodule" in dump_report(files[0])
     assert_valid(files)
 
 
@@ -134,16 +165,16 @@ def test_any_text_fits_a_long_string(text):
     assert 0 < len(line.encode()) <= 64 and "\\" not in line and min(line) >= " "
 
 
-def test_four_views_are_combined_for_each_breast(explain_picture, write_picture, tmp_path):
-    chances = {"LCC": (0.6, 0.1, 0.3), "RCC": (0.8, 0.1, 0.1), "LMLO": (0, 0.1, 0.9), "RMLO": (0.6, 0.3, 0.1)}
+def test_a_breast_gets_the_result_of_its_most_suspicious_view(explain_picture, write_picture, tmp_path):
+    chances = {"LCC": (0.6, 0.1, 0.3), "RCC": (0.8, 0.1, 0.1), "LMLO": (0, 0.1, 0.9), "RMLO": (0.1, 0.85, 0.05)}
     views = []
     for name, values in chances.items():
         image = write_picture(name, Modality="MG", ImageLaterality=name[0], ViewPosition=name[1:])
         view = explain_picture(image, "inbreast_dcmm")
         label = view.task.target
         answer = Answer(label, int(np.argmax(values)), None, dict(zip(label.classes, values, strict=True)))
-        views.append(replace(view, target=answer, calibrated=True, flags=(FLAG,) if name == "LMLO" else ()))
-    assert [(side.laterality, side.word) for side in per_side(views)] == [("R", label.word(0)), ("L", label.word(2))]
+        views.append(altered(view, [FLAG] * (name == "LMLO"), answers={label.name: answer}))
+    assert [(side.laterality, side.answers[label.name].index) for side in per_side(views)] == [("R", 0), ("L", 2)]
     assert per_side(views[:2]) == []
 
     files = write_results(views, tmp_path / "out")
@@ -153,18 +184,19 @@ def test_four_views_are_combined_for_each_breast(explain_picture, write_picture,
         *("Right breast, 2 views", "Left breast, 2 views"),
     ]
     left = groups["Left breast, 2 views"]
-    assert list(numbers(left).values())[:3] == [0.3, 0.1, 0.6]
+    assert list(numbers(left).values())[:3] == [0, 0.1, 0.9]
     referenced = [image.referenced_sop_instance_uid for image in left.source_images]
     assert referenced == [pydicom.dcmread(tmp_path / name).SOPInstanceUID for name in ("LCC", "LMLO")]
     assert dump_report(files[0]).count(FLAG) == 2
     assert_valid(files)
 
 
-def test_refusals_leave_nothing(explain_picture, explain_nodule, write_picture, tmp_path):
+def test_refusals_leave_nothing(tiny_run, explain_picture, explain_nodule, write_picture, tmp_path):
     good = explain_picture(write_picture())
-    Image.fromarray(good.picture).save(tmp_path / "picture.png")
+    demo = changed_model(tiny_run("chestxray_dcmm"), "configs/metadata.json", lambda own: own.update(demo=True))
+    Image.fromarray(good.view(0).pixels).save(tmp_path / "picture.png")
     for explanations, cause in (
-        (replace(good, demo=True), "demo run"),
+        (demo.explain(good.case), "demo run"),
         (explain_picture(tmp_path / "picture.png"), "picture.png: is not DICOM"),
         (explain_nodule(write_nifti(tmp_path / "ct.nii.gz"), BALL), "ct.nii.gz: is not DICOM"),
         (explain_picture(write_picture("a", StudyInstanceUID="")), "has no StudyInstanceUID"),
@@ -199,7 +231,7 @@ def test_orthanc_stores_them_under_the_source_study(lidc_nodule, tmp_path):
     orthanc, isolated = program("Orthanc", "orthanc"), [program("unshare", "util-linux"), "--map-root-user", "--net"]
     if subprocess.run([*isolated, "true"], capture_output=True).returncode:
         pytest.skip("Orthanc listens on every interface, and this system gives it no network namespace")
-    source = lidc_nodule.nodule.volume.files[lidc_nodule.nodule.key_slice]
+    source = lidc_nodule.lesion.volume.files[lidc_nodule.lesion.key_slice]
     files = write_results(lidc_nodule, tmp_path / "out")
     command = [*isolated, sys.executable, Path(__file__).with_name("store_in_orthanc.py"), orthanc, source, *files]
     stored = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=120).stdout)

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import highdicom
 import numpy as np
 import pydicom
@@ -8,6 +6,7 @@ import pytest
 from dcmm_monai.dicom import write_results
 from dcmm_monai.images.outlines import Outline
 from tests.ct_files import BALL, MASK, POINTS, write_series
+from tests.dicom.altering import outlined
 from tests.dicom_tools import dump_report, validation_errors
 
 
@@ -58,7 +57,7 @@ def test_it_lies_on_the_lidc_nodule(lidc_nodule, lidc_series, lidc_sphere, tmp_p
 
 
 def test_with_unequal_spacing_and_reversed_slices(explain_nodule, lidc_nodule, lidc_sphere, tmp_path):
-    nodule, folder = lidc_nodule.nodule, tmp_path / "ct"
+    nodule, folder = lidc_nodule.lesion, tmp_path / "ct"
     folder.mkdir()
     for number, path in enumerate(nodule.volume.files[nodule.slices[0] - 2 : nodule.slices[-1] + 3]):
         image = pydicom.dcmread(path)
@@ -97,8 +96,7 @@ def test_however_the_scan_is_stored(explain_nodule, tmp_path, stored):
 
 def test_several_nodules_with_a_single_voxel_and_no_outline(explain_nodule, tmp_path):
     whole = explain_nodule(write_series(tmp_path / "ct"), BALL)
-    speck = replace(whole, nodule=replace(whole.nodule, outline=Outline.of(np.array([[11, 39, 49]]))))
-    bare = replace(whole, nodule=replace(whole.nodule, outline=None, measured_diameter_mm=None))
+    speck, bare = outlined(whole, Outline.of(np.array([[11, 39, 49]]))), outlined(whole, None)
     files = write_results([whole, bare, speck], tmp_path / "out")
     names = "report segmentation-1 segmentation-3 explanation-1 explanation-2 explanation-3".split()  # noqa: SIM905
     assert [file.stem for file in files] == names
@@ -108,5 +106,5 @@ def test_several_nodules_with_a_single_voxel_and_no_outline(explain_nodule, tmp_
         ("Nodule 1", pydicom.dcmread(files[1]).SOPInstanceUID),
         ("Nodule 3", pydicom.dcmread(files[2]).SOPInstanceUID),
     ]
-    assert dump_report(files[0]).count("The model gives no outline") == 1
+    assert dump_report(files[0]).count("outline measures") == 2
     assert [error for file in files for error in validation_errors(file)] == []

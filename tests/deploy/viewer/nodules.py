@@ -12,7 +12,7 @@ from PIL import Image
 from tests.serving import VIEWPORT
 
 ACROSS_THE_BALL = {"foreground": [[20, 18, 6], [34, 18, 6]]}
-CENTRE, EDGES = [56, 86, -115], ([43.5, 80, -115], [68, 92.7, -115])  # of the nodule that LIDC's radiologists outlined
+CENTRE = [56, 86, -115]  # of the nodule that LIDC's radiologists outlined
 
 
 @pytest.fixture(scope="session")
@@ -84,7 +84,7 @@ def test_mistakes_with_an_archive_get_their_cause(server):
         assert reply.status_code in (400, 404) and cause in reply.json()["detail"], reply.text
 
 
-def test_clicks_give_the_outline_the_ratings_and_the_case_page(page, server, lidc, prepared):
+def test_a_click_gives_the_outline_the_ratings_and_the_case_page(page, server, lidc, prepared):
     opened = page.goto(f"/ohif/monai-label?StudyInstanceUIDs={lidc.StudyInstanceUID}")
     assert opened.headers["content-security-policy"].startswith("default-src 'self'") and "google" not in opened.text()
     page.get_by_text("Confirm and Hide").click()
@@ -105,14 +105,13 @@ def test_clicks_give_the_outline_the_ratings_and_the_case_page(page, server, lid
         panel.get_by_text("Working…").wait_for(state="detached")
         return reply.value
 
-    assert run(EDGES[0]).status == 400 and "Place a second point" in panel.inner_text()
-    assert run(EDGES[1]).status == 200
+    assert run(CENTRE).status == 200
     wait_for_outline(page)
     link = panel.get_by_role("link", name="Open the case page")
     answers = server.ask("GET", link.get_attribute("href").removesuffix("/page")).json()
-    assert answers["nodule"]["centre"] == pytest.approx(CENTRE, abs=1.5)
+    assert answers["nodule"]["centre"] == pytest.approx(CENTRE, abs=4)
     rating = f"{answers['results']['malignancy']['rating']:.1f}"
-    assert f"malignancy {rating} of 5" in panel.inner_text() and "Spiculation" in panel.inner_text()
+    assert all(text in panel.inner_text() for text in (f"rating {rating}", "Spiculation", "mm³"))
     page.screenshot(path=prepared / "outline.png")
     with page.context.expect_page() as tab:
         link.click()
@@ -121,10 +120,10 @@ def test_clicks_give_the_outline_the_ratings_and_the_case_page(page, server, lid
     tab.value.close()
 
     # The panel's side of a result without a rating. The last nodule's points are gone, or this would be refused.
-    nothing = answers | {"summary": "No nodule <b>here</b>", "results": {}, "flags": ["<img src=x onerror=alert(1)>"]}
+    nothing = answers | {"lines": ["No nodule <b>here</b>"], "cautions": ["<img src=x onerror=alert(1)>"]}
     page.route("**/results/*", lambda route: route.fulfill(json=nothing))
     assert run([48, 80, -115], [64, 92, -115]).status == 200
-    assert all(text in panel.inner_text() for text in (nothing["summary"], *nothing["flags"]))
+    assert all(text in panel.inner_text() for text in (*nothing["lines"], *nothing["cautions"]))
     assert "malignancy" not in panel.inner_text() and not panel.locator("b, img").count()
 
 

@@ -52,7 +52,7 @@ def test_the_panel_scores_the_image_shown_and_no_other(page, server, prepared):
         panel.get_by_text("Score this image").click()
         answers = server.ask("GET", link.get_attribute("href").removesuffix("/page")).json()
         assert answers["results"] == uploaded(server, prepared, uid)["results"]
-        assert answers["summary"].split("; ")[-1] in panel.inner_text()
+        assert answers["lines"][0] in panel.inner_text()
 
 
 def test_the_stored_report_opens_from_the_list_of_studies(page):
