@@ -8,21 +8,21 @@ import statistics
 from pathlib import Path
 from typing import Any
 
+import timm
+
 from dcmm_monai.cli.options import open_recipe, setting, study_parser
 from dcmm_monai.errors import UserError, reported
 from dcmm_monai.files import read_json, write_text
 from dcmm_monai.metrics.markdown import markdown_table, paired_rows
 from dcmm_monai.metrics.text import format_value, metric_name
 from dcmm_monai.networks.baselines import TIMM_BASELINES
-from dcmm_monai.networks.dcmm_attention import FORMULATIONS
+from dcmm_monai.networks.dcmm import FORMULATIONS
 from dcmm_monai.networks.pretrained import pretrained_state
 from dcmm_monai.runs.bundle import Bundle
 from dcmm_monai.runs.folder import MODEL
-from dcmm_monai.runs.settings import Settings
 from dcmm_monai.workflows.compare import read_scored, task_of
-from dcmm_monai.workflows.data import training_data
 from dcmm_monai.workflows.jobs import train_all
-from dcmm_monai.workflows.train import train
+from dcmm_monai.workflows.train import train_bundle
 
 GROUPS = ("baselines", "ablations", "formulations", "blocks", "few", "communities")
 PAPER_SETS = ("chestxray_dcmm", "siim_dcmm", "inbreast_dcmm", "adni_dcmm", "eyedisease_dcmm")
@@ -72,7 +72,7 @@ def plan(bundle: Bundle, args: argparse.Namespace) -> dict[str, Rows]:
     for name, model in TIMM_BASELINES.items():
         if bundle.config["pretrained"] != "random":  # then all rows start from random weights
             baselines[name]["pretrained"] = weights.get(name, f"timm/{model}")
-    depth = network["depth"]
+    depth = network["depth"] or len(timm.create_model(network["encoder"], weight_init="skip").blocks)
     groups = {
         "baselines": baselines,
         "ablations": varied("entropy_weight", {"no-entropy": 0})
@@ -80,7 +80,9 @@ def plan(bundle: Bundle, args: argparse.Namespace) -> dict[str, Rows]:
         | varied("mixed_membership", {"no-mixed-membership": False}),
         "formulations": varied("formulation", {f"formulation-{name}": name for name in FORMULATIONS}),
         "blocks": varied("blocks", {f"last-{n}-blocks": list(range(-n, 0)) for n in (min(3, depth), depth)}),
-        "communities": varied("communities", {f"communities-{count}": count for count in range(80, 181, 20)}),
+        "communities": varied(
+            "communities", {f"communities-{count}": count for count in (4, 8, 16, *range(80, 181, 20))}
+        ),
     }
     own: Rows = {"dcmm": {}}
     planned = {group.capitalize(): own | groups[group] for group in args.groups if group != "few"}
@@ -98,7 +100,7 @@ def tables(args: argparse.Namespace) -> str:
     planned, seeds = plan(bundle, args), list(dict.fromkeys(args.seeds))
     rows = {name: changes for own in planned.values() for name, changes in own.items()}
     runs = {name: [out / name / f"seed{seed}" for seed in seeds] for name in rows}
-    training_data(bundle, Settings.of(bundle.config))  # fills the cache once, for all jobs
+    bundle.build("data", bundle.parser("data", hardware=None))  # fills the cache once, for all jobs
     for name, changes in rows.items():
         if "pretrained" in changes and not all((run / MODEL).exists() for run in runs[name]):
             try:
@@ -111,7 +113,7 @@ def tables(args: argparse.Namespace) -> str:
         for index, seed in enumerate(seeds)
         for name, own in runs.items()
     ]
-    train_all(bundles, train, args.jobs)
+    train_all(bundles, train_bundle, args.jobs)
 
     metrics, network = read_json(next(iter(runs.values()))[0] / "metrics.json"), bundle.resolved("network_def")
     spread = f"Mean ± SD over the seeds {', '.join(map(str, seeds))}; intervals resample patients and seeds."

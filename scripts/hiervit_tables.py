@@ -20,7 +20,7 @@ from dcmm_monai.workflows.compare import task_of
 from dcmm_monai.workflows.cross_validate import cross_validate
 from dcmm_monai.workflows.pooling import baselines_of
 from dcmm_monai.workflows.results import PROTOTYPE_INFERENCE, read_predictions
-from dcmm_monai.workflows.train import train
+from dcmm_monai.workflows.train import train_bundle
 
 DERM7PT = "derm7pt_hiervit"  # the paper scores its published test split, and cross-validates on LIDC-IDRI
 # The target, then the attributes in the order of task.json, then Dice.
@@ -53,7 +53,7 @@ def tables(args: argparse.Namespace) -> str:
         thinning = {"_target_": "dcmm_monai.cohorts.Thinning", "attributes": share, "seed": "@seed"}
         own = bundle.changed({"output_dir": str(args.output_dir.absolute() / f"attributes-{100 * share:g}")})
         own = own.changed({"thinning": thinning}) if share < 1 else own
-        folder = train(own) if bundle.metadata["name"] == DERM7PT else cross_validate(own, args.jobs)
+        folder = train_bundle(own) if bundle.metadata["name"] == DERM7PT else cross_validate(own, args.jobs)
         name = "HierViT" if share == 1 else f"HierViT, {100 * share:g}% of attribute labels"
         runs |= {name: folder, f"{name}, prototype inference": folder / PROTOTYPE_INFERENCE}
 

@@ -1,23 +1,24 @@
-"""Reading and preparing images, against pylidc and against decoding alone."""
+"""Reading and preparing images, against pylidc and against a first look."""
 
 import importlib
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from dcmm_monai.cohorts import LidcReader
 from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.cohorts.pylidc_database import group_outlines, read_scans
-from dcmm_monai.images.picture import load_picture
+from dcmm_monai.images import series
 from dcmm_monai.runs.bundle import Bundle
-from dcmm_monai.transforms.samples import prepare
-from scripts.benchmarks.measure import Options, medians, peak, seconds
+from scripts.benchmarks.measure import Line, Options, medians, seconds
 
 real_pylidc = importlib.import_module("tests.lidc_reference").real_pylidc
 
 
-def grouping(options: Options) -> Iterator[str]:
+def grouping(options: Options) -> Iterator[Line]:
     ours: dict[str, list[list[int]]] = {}
     theirs: dict[str, list[list[int]]] = {}
 
@@ -31,16 +32,14 @@ def grouping(options: Options) -> Iterator[str]:
                 groups = scan.cluster_annotations(verbose=False)
                 theirs[scan.series_instance_uid] = [[outline.id for outline in group] for group in groups]
 
-    own = seconds(with_ours)
-    yield f"Ours, {len(ours)} scans: {own:.2f} s, {peak()}"
-    other = seconds(with_pylidc)
-    yield f"cluster_annotations(): {other:.0f} s. Ours is {other / own:.0f} × as fast. Same groups: {ours == theirs}"
+    own, other = seconds(with_ours), seconds(with_pylidc)
+    what = f"the outlines of {len(ours):,} scans into nodules, {'the same' if ours == theirs else 'OTHERS'} as pylidc's"
+    yield Line(what, f"{own:.2f} s", f"`cluster_annotations()`: {other:.0f} s", own / other)
 
 
-def crops(options: Options) -> Iterator[str]:
+def crops(options: Options) -> Iterator[Line]:
     """Each round reads a new copy of the series, so that nothing remembered from an earlier one helps."""
     bundle, rounds = Bundle.open("lidc_hiervit"), 9
-    preprocessing = bundle.build("preprocessing")
     copies = [Path(shutil.copytree(options.data / "LIDC-IDRI", f"series-{n}")).absolute() for n in range(rounds + 1)]
 
     def our_cases(folder: Path) -> tuple[Case, ...]:
@@ -48,7 +47,7 @@ def crops(options: Options) -> Iterator[str]:
 
     def our_crops(cases: tuple[Case, ...]) -> None:
         for case in cases:
-            prepare(case, preprocessing)
+            bundle.input.examine(case, bundle.preprocessing, None)
 
     with real_pylidc(options.data / "LIDC-IDRI") as pylidc:
 
@@ -64,15 +63,31 @@ def crops(options: Options) -> Iterator[str]:
 
         cohorts, scan, folders = iter([*map(our_cases, copies)]), their_scan(), iter(copies)
         for start, ours, theirs in (
-            ("With the outlines at hand", lambda: our_crops(next(cohorts)), lambda: their_crops(scan)),
-            ("With their look-up", lambda: our_crops(our_cases(next(folders))), lambda: their_crops(their_scan())),
+            ("with the outlines at hand", lambda: our_crops(next(cohorts)), lambda: their_crops(scan)),
+            ("with their look-up", lambda: our_crops(our_cases(next(folders))), lambda: their_crops(their_scan())),
         ):
             own, other = medians(ours, theirs, rounds=rounds)
-            yield f"{start}: ours {own:.3f} s, pylidc {other:.2f} s. Ours is {other / own:.1f} × as fast, {peak()}"
+            yield Line(
+                f"from a DICOM series to a nodule's crops, {start}",
+                f"{own:.3f} s",
+                f"pylidc: {other:.2f} s",
+                own / other,
+            )
 
 
-def mammogram(options: Options) -> Iterator[str]:
-    path = options.data / "dicom-samples" / "MG1_J2KI"
-    preprocessing = Bundle.open("inbreast_dcmm").build("preprocessing")
-    whole, decoding = medians(lambda: preprocessing({"image": path, "regions": ()}), lambda: load_picture(path))
-    yield f"Decoding MG1: {decoding:.2f} s. Normalizing and resizing add {whole / decoding - 1:.0%}, {peak()}"
+def archive(options: Options) -> Iterator[Line]:
+    """Finding the series among links to one scan's files, of which one changes before the second look."""
+    files = list(Path(shutil.copytree(options.data / "LIDC-IDRI", "scan")).rglob("*.dcm"))
+    (folder := Path("archive")).mkdir()
+    for number in range((count := options.cases or 20_000) - 1):
+        (folder / f"{number}.dcm").hardlink_to(files[number % len(files)])
+    changing = Path(shutil.copyfile(files[0], folder / "changing.dcm"))
+    look = partial(series.find_series, folder, cache=Path("cache"))
+    first = seconds(look)
+    changing.touch()
+    with patch.object(series, "read_instance", wraps=series.read_instance) as reading:
+        second = seconds(look)
+    ours = f"{second:.2f} s; headers read: {reading.call_count}"
+    yield Line(
+        f"a second look at {count:,} DICOM files, one changed", ours, f"the first: {first:.2f} s", second / first
+    )

@@ -1,6 +1,9 @@
 """Small and large inputs, and runs to give them to."""
 
 import itertools
+import subprocess
+import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -9,20 +12,46 @@ import pydicom
 import SimpleITK as sitk
 
 from dcmm_monai.runs.bundle import Bundle
-from scripts.benchmarks.measure import Options
-from scripts.benchmarks.training import ONE_STEP, train
+from scripts.benchmarks.measure import Command, Options, python
 
 FOLDERS = (Path(f"out-{number}") for number in itertools.count())
+# So small that what is timed is everything but the network.
+NO_NETWORK = {"pretrained": "random", "network_def#dim": 16, "network_def#depth": 1, "network_def#num_heads": 1}
+ONE_STEP: dict[str, object] = {"epochs": 1, "sampler#max_samples": 32, "sampler#min_samples": 0}
+_SHIPPED = "from importlib.resources import files; print(files('dcmm_monai.bundles'))"
 
 
-def barely_trained(name: str, options: Options) -> Path:
-    """The default network, after one step on generated cases, so that all real ones are new to it."""
-    bundle, data, run = Bundle.open(name), next(FOLDERS), Path(f"{name}-run")
-    if not run.exists():
-        data.mkdir()
-        bundle.build("cohort").write_demo(data, bundle.task)
-        train(name, data, options, ONE_STEP | {"pretrained": "random", "output_dir": run})
+def train(name: str, options: Options, overrides: Mapping[str, object], program: Path | None = None) -> Command:
+    """As users start it, by this release or by the one of the Python `program`."""
+    shipped = subprocess.check_output([program or sys.executable, "-c", _SHIPPED], text=True).strip()
+    settings = {"config_file": Path(shipped, name, "configs", "train.json"), "output_dir": next(FOLDERS)}
+    settings |= {"cache_dir": next(FOLDERS), "tracking_uri": f"sqlite:///{next(FOLDERS)}.db"}  # type: ignore[dict-item]
+    chosen = {**settings, **options.training, **({} if program else options.changes), **overrides}
+    words = [word for key, value in chosen.items() for word in (f"--{key}", value)]
+    return python("-m", "monai.bundle", "run", *words, program=program)
+
+
+def run_of(name: str, options: Options, program: Path | None = None) -> Path:
+    """The one in `--runs`. Else the default network after one step on generated cases: weights do not change times."""
+    if not (run := options.runs / ("previous-" * bool(program) + name)).exists():
+        brief = ONE_STEP | {"pretrained": "random", "score_test": False, "dataset_dir": generated(name)}
+        train(name, options, brief | {"output_dir": run} | ({} if program else {"map_cases": 0}), program)
     return run
+
+
+def generated(name: str) -> Path:
+    if not (folder := Path(f"{name}-data").absolute()).exists():
+        folder.mkdir()
+        (bundle := Bundle.open(name)).build("cohort").write_demo(folder, bundle.task)
+    return folder
+
+
+def some(table: pd.DataFrame, count: int | None) -> tuple[Path, int]:
+    """A file of at most `count` of the table's cases, and how many those are."""
+    ids = table.get("nodule_id", table["image"])
+    chosen = (every := ids.drop_duplicates()).sample(min(count or len(every), len(every)), random_state=0)
+    table[ids.isin(chosen)].to_csv(file := Path(f"{next(FOLDERS)}.csv").absolute(), index=False)
+    return file, len(chosen)
 
 
 def nodule_table(options: Options) -> pd.DataFrame:

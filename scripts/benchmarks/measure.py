@@ -1,4 +1,4 @@
-"""Clocks, memory and the yardsticks."""
+"""Clocks, memory, and the rows that they fill."""
 
 import multiprocessing
 import os
@@ -8,27 +8,39 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import TypeVar
-
-import timm
-import torch
+from typing import Any, NamedTuple, TypeVar
 
 
 @dataclass(frozen=True)
 class Options:
+    """`training` are keys of `train.json` for us and the baseline alike, and `changes` for us alone."""
+
     data: Path
-    run: Path
+    runs: Path
     scratch: Path
-    device: str
-    compile: bool
+    previous: Path | None
+    cases: int | None
+    bundles: dict[str, Path | None]
+    training: dict[str, Any]
+    changes: dict[str, Any]
+
+
+class Line(NamedTuple):
+    """A row of the table. `ratio` is our time as a multiple of the baseline's."""
+
+    what: str
+    ours: object
+    baseline: object = ""
+    ratio: float | None = None
 
 
 T = TypeVar("T")
-Row = Callable[[Options], Iterator[str]]
 _GB = 2**30 if sys.platform == "darwin" else 2**20  # ru_maxrss is in bytes there, and in KiB on Linux
 # A process's peak memory starts from its parent's, so commands get a small parent, which prints their peak.
 _LAUNCHER = """
@@ -45,19 +57,28 @@ def in_own_process(work: Callable[..., T], *arguments: object) -> T:
         return pool.submit(work, *arguments).result()
 
 
-def run_row(row: Row, options: Options) -> None:
+def run_row(name: str, function: str, options: Options) -> None:
+    """Only the table goes to standard output."""
+    module, _, own = function.partition(".")
+    row, table = getattr(import_module(f"scripts.benchmarks.{module}"), own), sys.stdout
     os.chdir(tempfile.mkdtemp(dir=options.scratch))
-    for line in row(options):
-        print(f"  {line}", flush=True)
+    with redirect_stdout(sys.stderr):
+        for what, ours, baseline, ratio in row(options):
+            print(f"| `{name}`: {what} | {ours} | {baseline} | {f'{ratio:.2f}' if ratio else ''} |", file=table)
+            table.flush()
 
 
 def peak() -> str:
+    import torch
+
     gpu = f", {torch.cuda.max_memory_allocated() / 2**30:.1f} GB on the GPU" if torch.cuda.is_initialized() else ""
-    return f"peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _GB:.1f} GB{gpu}"
+    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _GB:.1f} GB{gpu}"
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     """The mean time of `repeats` calls, the device's queue included."""
+    import torch
+
     wait = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
     wait()
     start = time.perf_counter()
@@ -75,44 +96,31 @@ def medians(*works: Callable[[], object], rounds: int = 5, repeats: int = 1, war
 
 @dataclass
 class Command:
-    """A finished Python process. `marks` are the seconds at which each watched text first appeared."""
+    """A finished Python process."""
 
     seconds: float
     gigabytes: float
-    marks: dict[str, float]
 
     def __str__(self) -> str:
-        return f"{self.seconds:.1f} s, peak {self.gigabytes:.1f} GB"
+        return f"{self.seconds:.1f} s, {self.gigabytes:.1f} GB"
 
 
-def python(*arguments: object, watch: tuple[str, ...] = ()) -> Command:
-    start, printed = time.perf_counter(), []
-    marks: dict[str, float] = {}
-    words = [sys.executable, "-u", *map(str, arguments)]
-    process = subprocess.Popen(
+def python(*arguments: object, program: Path | None = None) -> Command:
+    """Run this Python, or another `program`."""
+    start, words = time.perf_counter(), [str(program or sys.executable), *map(str, arguments)]
+    done = subprocess.run(
         [sys.executable, "-S", "-c", _LAUNCHER, *words], stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )
-    while process.stdout and (chunk := os.read(process.stdout.fileno(), 2**16).decode(errors="replace")):
-        printed.append(chunk)
-        marks |= {text: time.perf_counter() - start for text in watch if text in chunk and text not in marks}
-    if process.wait():
-        raise RuntimeError(f"{' '.join(words)} failed:\n{''.join(printed)[-3000:]}")
-    return Command(time.perf_counter() - start, int("".join(printed).split()[-1]) / _GB, marks)
+    printed = done.stdout.decode(errors="replace")
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(words)} failed:\n{printed[-3000:]}")
+    return Command(time.perf_counter() - start, int(printed.split()[-1]) / _GB)
 
 
-def yardstick(size: str, batch: int, device: str) -> float:
-    """Images a second of a plain timm ViT's float32 eager training step with AdamW, at 224 px."""
-    return in_own_process(_yardstick, size, batch, device)
-
-
-def _yardstick(size: str, batch: int, device: str) -> float:
-    model = timm.create_model(f"vit_{size}_patch16_224", num_classes=2).to(device)
-    optimizer = torch.optim.AdamW(model.parameters())
-    images, labels = torch.rand(batch, 3, 224, 224, device=device), torch.zeros(batch, dtype=torch.long, device=device)
-
-    def step() -> None:
-        torch.nn.functional.cross_entropy(model(images), labels).backward()
-        optimizer.step()
-        optimizer.zero_grad()
-
-    return batch / medians(step, warm_ups=2)[0]
+def beside_previous(what: str, command: Callable[[Path | None], Command], options: Options) -> Line:
+    """`command` of our Python, which is None, and then of the previous release's."""
+    ours = command(None)
+    if options.previous is None:
+        return Line(what, ours, "needs --previous")
+    theirs = command(options.previous)
+    return Line(what, ours, f"the previous release: {theirs}", ours.seconds / theirs.seconds)

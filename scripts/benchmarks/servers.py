@@ -10,28 +10,28 @@ from typing import Any
 
 from dcmm_monai.deploy import export
 from dcmm_monai.files import write_json
-from scripts.benchmarks.material import FOLDERS, barely_trained, long_series, long_volume, nodule_table
-from scripts.benchmarks.measure import Options, medians, python, seconds
+from scripts.benchmarks.material import FOLDERS, long_series, long_volume, nodule_table, run_of
+from scripts.benchmarks.measure import Line, Options, medians, python, seconds
 
 serving = importlib.import_module("tests.serving")
 
 
-def servers(options: Options) -> Iterator[str]:
-    run = barely_trained("lidc_hiervit", options)
+def servers(options: Options) -> Iterator[Line]:
+    run = run_of("lidc_hiervit", options)
     yield from _deploy(export(run, "deploy", next(FOLDERS)), options)
     yield from _label(export(run, "label", next(FOLDERS)), options)
 
 
-def _deploy(app: Path, options: Options) -> Iterator[str]:
+def _deploy(app: Path, options: Options) -> Iterator[Line]:
     write_json(positions := Path("nodules.json"), {"nodules": [{"centre": [56, 86, -116], "diameter_mm": 27}]})
     start = (app / "start.py", "--environment", serving.ROOT / ".venv-app", "--nodules", positions)
     series = options.data / "LIDC-IDRI"
     python(*start, series, next(FOLDERS))
     for slices, study in ((133, series), (1064, long_series(series, 8))):
-        yield f"Deploy, a study of {slices} slices: {python(*start, study, next(FOLDERS))}"
+        yield Line(f"Deploy, a study of {slices} slices", python(*start, study, next(FOLDERS)))
 
 
-def _label(app: Path, options: Options) -> Iterator[str]:
+def _label(app: Path, options: Options) -> Iterator[Line]:
     (studies := next(FOLDERS)).mkdir()
     small = nodule_table(options)["image"][0]
     shutil.copyfile(small, studies / "sub-volume.nii.gz")
@@ -39,10 +39,10 @@ def _label(app: Path, options: Options) -> Iterator[str]:
     started = time.perf_counter()
     with serving.label_server(app, studies, Path("label.log")) as server:
         server.wait()
-        yield f"Label answers after {time.perf_counter() - started:.1f} s"
+        yield Line("Label, until it answers", f"{time.perf_counter() - started:.1f} s")
         for image in ("sub-volume", "600-slices"):
             first, later = seconds(ask := partial(_outline, server, image)), medians(ask)[0]
-            yield f"Label, outlining a nodule in {image}: {first:.2f} s, and {later:.2f} s for a further one"
+            yield Line(f"Label, a nodule in {image}", f"{first:.2f} s, and {later:.2f} s for a further one")
 
 
 def _outline(server: Any, image: str) -> None:

@@ -1,7 +1,8 @@
 """Whole trainings, as users start them."""
 
 import csv
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,49 +11,42 @@ from PIL import Image
 
 from dcmm_monai.cohorts.demos.nodules import write_demo_nodules
 from dcmm_monai.runs.bundle import Bundle
-from dcmm_monai.runs.shipped import SHIPPED
-from scripts.benchmarks.measure import Command, Options, python, yardstick
-
-# So small that what is timed is everything but the network.
-NO_NETWORK = {"pretrained": "random", "network_def#dim": 16, "network_def#depth": 1, "network_def#num_heads": 1}
-ONE_STEP: dict[str, object] = {"epochs": 1, "sampler#max_samples": 32, "sampler#min_samples": 0}
-_IMPORTED, _STEPPING = "input summary", "Epoch 1/"
+from scripts.benchmarks.material import FOLDERS, NO_NETWORK, nodule_table, some, train
+from scripts.benchmarks.measure import Command, Line, Options, beside_previous
 
 
-def fold(options: Options) -> Iterator[str]:
-    run = train("lidc_hiervit", options.data / "lidc-nodules", options, {"output_dir": options.run})
-    rate = yardstick("base", 8, options.device)
-    yield f"One LIDC fold with an empty cache, from the command to the report: {run}"
-    yield f"ViT-B yardstick: {rate:.2f} images/s. The fold takes the time of {run.seconds * rate:.0f} images"
+def fold(options: Options) -> Iterator[Line]:
+    """With `--runs`, its models are kept there for the rows that score."""
+    table, count = some(nodule_table(options), options.cases)
+
+    def command(program: Path | None) -> Command:
+        kept = options.runs / ("previous-" * bool(program) + "lidc_hiervit")
+        places = {"dataset_dir": table, "output_dir": next(FOLDERS) if kept.exists() else kept}
+        return train("lidc_hiervit", options, places, program)
+
+    what = f"one LIDC fold of {count} nodules, from the command to the report, {_settings(options)}"
+    yield beside_previous(what, command, options)
 
 
-def second_run(options: Options) -> Iterator[str]:
-    for name, folder in (("lidc_hiervit", "lidc-nodules"), ("chestxray_dcmm", "chest_xray")):
-        runs = [train(name, options.data / folder, options, ONE_STEP | {"score_test": False}) for _ in range(2)]
-        first, second = (run.marks[_STEPPING] - run.marks[_IMPORTED] for run in runs)
-        yield f"{name}: first step {first:.1f} s after MONAI's imports in a first run, and {second:.1f} s in a second"
+def demo(options: Options) -> Iterator[Line]:
+    what = f"the quickstart after installing, {_settings(options)}"
+    yield beside_previous(what, partial(train, "lidc_hiervit", options, {}), options)
 
 
-def scale(options: Options) -> Iterator[str]:
-    for name, write, counts in (
-        ("chestxray_dcmm", _write_pictures, (6_000, 60_000)),
-        ("lidc_hiervit", _write_nodules, (840, 8_400)),
-    ):
-        times = []
-        for count in counts:
-            folder = Path(f"{name}-{count}")
-            folder.mkdir()
+def scale(options: Options) -> Iterator[Line]:
+    for name, write, usual in (("chestxray_dcmm", _write_pictures, 6_000), ("lidc_hiervit", _write_nodules, 840)):
+        runs, least = [], options.cases or usual
+        for count in (least, 10 * least):
+            (folder := next(FOLDERS)).mkdir()
             write(folder, count)
-            run = train(name, folder, options, NO_NETWORK | {"epochs": 1, "sampler#draws_per_case": 1})
-            times.append(run.seconds)
-            yield f"{name}, {count} generated cases, one epoch of a minimal network, to the report: {run}"
-        yield f"Ten times the cases take {times[1] / times[0]:.1f} × the time"
+            brief = {"dataset_dir": folder, "epochs": 1, "sampler#draws_per_case": 1}
+            runs.append(train(name, options, NO_NETWORK | brief))
+        what = f"{name}, {10 * least:,} generated cases, one epoch of a minimal network, to the report"
+        yield Line(what, runs[1], f"a tenth of them: {runs[0]}", runs[1].seconds / runs[0].seconds)
 
 
-def train(name: str, data: Path, options: Options, overrides: Mapping[str, object]) -> Command:
-    settings = {"config_file": SHIPPED / name / "configs" / "train.json", "dataset_dir": data, "device": options.device}
-    arguments = [word for key, value in {**settings, **overrides}.items() for word in (f"--{key}", value)]
-    return python("-m", "monai.bundle", "run", *arguments, watch=(_IMPORTED, _STEPPING))
+def _settings(options: Options) -> str:
+    return ", ".join(f"{key} {options.training[key]}" for key in ("precision", "epochs") if key in options.training)
 
 
 def _write_pictures(folder: Path, count: int) -> None:
