@@ -326,8 +326,10 @@ def blanked(pixels: Tensor, keep: Tensor | None, grid: tuple[int, int]) -> Tenso
 def _outline(architecture: str) -> Any:
     """timm's model at its usual size, without weights."""
     _timm_config(architecture)
+    # Even without weights, a ViT's initialisation would be most of the time that a model takes to load.
+    plain = timm.model_entrypoint(architecture).__module__ == vision_transformer.__name__
     with torch.device("meta"):
-        return timm.create_model(architecture)
+        return timm.create_model(architecture, **{"weight_init": "skip"} if plain else {})
 
 
 def _plain(attention: Any) -> bool:
