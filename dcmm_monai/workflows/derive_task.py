@@ -141,10 +141,12 @@ def _listed_findings(table: Table, targets: Sequence[str], kinds: _Kinds, known:
     counts, names = Counter(name for cell in cells for name in findings_in(cell, plain)), dict[str, str]()
     for name in sorted(counts, key=lambda name: (-counts[name], name)):
         names.setdefault(header_key(name), name)
-    return {
-        name: Classes(_name(name), classes=(ABSENT, PRESENT), title=name[0].upper() + name[1:], finding=PRESENT)
-        for name in names.values()
-    }
+    labels, taken = dict[str, Label](), Counter[str]()
+    for text in names.values():
+        taken[name := _name(text)] += 1  # HER2+ and HER2- differ only in what a name cannot hold
+        name += f"_{taken[name]}" * (taken[name] > 1)
+        labels[text] = Classes(name, classes=(ABSENT, PRESENT), title=text[0].upper() + text[1:], finding=PRESENT)
+    return labels
 
 
 def _chosen(findings: dict[str, Label], wanted: Sequence[str]) -> dict[str, Label]:

@@ -104,7 +104,7 @@ def describe_task(task: Task, patients: str, unrated: bool) -> str:
             values = "scale {} to {}".format(*label.scale) if label.scale else f"classes {', '.join(label.classes)}"
         words = f" ({label.words[0]} ... {label.words[-1]})" if label.words else ""
         header = (label in task.targets and task.findings_column) or task.columns.get(label.name)
-        order = f"; towards the finding: {' < '.join(label.order)}" * bool(label.order)
+        order = f"; towards the finding: {' < '.join(map(str, label.order))}" * bool(label.order)
         return f"{label.name}: {values}{words}{f', from the column {header!r}' * bool(header)}{order}"
 
     rows = []

@@ -161,7 +161,7 @@ def test_a_hospitals_table(table):
         "7;1;b.nii;n.nii;;;;;NA;2;test;A",
         name="nodules.csv",
     )
-    task = replace(TASK, targets=(Classes("outcome"),), columns={"outcome": "biopsy"})
+    task = replace(TASK, targets=(Classes("outcome", finding="malignant"),), columns={"outcome": "biopsy"})
     cohort = LidcReader().read(folder, task)
     first, second = cohort.cases
     assert (cohort.task.target.classes, cohort.register) == (("benign", "Malignant"), "")

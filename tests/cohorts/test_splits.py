@@ -91,7 +91,7 @@ def test_a_parent_runs_images_without_a_patient_only_train():
     nameless = tuple(replace(case(f"copy{index}", 0), patient_id="") for index in range(30))
     cohort = Cohort(TASK, (*plain(30), *nameless), register="public")
     facts = {case.case_id: {"fingerprint": case.case_id} for case in cohort.cases}
-    seen, _ = Lineage((Source.of(nameless, facts, "public"),)).seen(cohort.cases, facts, "public")
+    seen, _ = Lineage((Source.of(nameless, facts, "public"),)).seen(cohort.cases, facts, "public", False)
     assert {case.split for case in split_cohort(cohort, 0, 5, 0, seen).cases if not case.patient_id} == {"train"}
 
 

@@ -13,7 +13,15 @@ from dcmm_monai.errors import UserError
 from dcmm_monai.files import read_json
 
 TRAINING, OTHERS = 160, 40
-LEARNING = {"epochs": 6, "sampler#max_samples": 320, "optimizer#lr": 0.003, "batch_size": 16}
+LEARNING = {"epochs": 6, "sampler#max_samples": 320, "optimizer#lr": 0.003, "batch_size": 16, "views": 1}
+# Whichever pretrained encoder a recipe has, these pictures are learned from random weights.
+FROM_SCRATCH = {"network_def#encoder": "vit_tiny_patch16_224", "network_def#frozen": 0}
+OF_RECIPE = {
+    "chestxray_dcmm": FROM_SCRATCH | {"lr_factors#target_head": 1, "lr_factors#community_": 1},
+    "derm7pt_hiervit": FROM_SCRATCH,
+    "adni_dcmm": {},
+    "lidc_hiervit": {"epochs": 3, "sampler#max_samples": 192},
+}
 
 
 def picture(rng, name, bright=0.0, dark=0.0):
@@ -37,7 +45,7 @@ def drive(dcmm_monai, monai_run, tiny, tiny_options):
     It returns the model, the rows of patients whom that never saw, and its predictions for them.
     """
 
-    def run(table, *options, recipe="chestxray_dcmm", labels=("label",), **changes):
+    def run(table, *options, recipe="chestxray_dcmm", labels=("label",)):
         patients = table.patient_id.unique()
         unseen = table.patient_id.isin(patients[-len(patients) * OTHERS // (TRAINING + OTHERS) :])
         table[~unseen].to_csv("cases.csv", index=False)
@@ -45,7 +53,7 @@ def drive(dcmm_monai, monai_run, tiny, tiny_options):
         dcmm_monai("new", "own", "own", "--data", "cases.csv", *options)
         assert "No problems" in dcmm_monai("check", "own", "cases.csv", *tiny_options(recipe))
         places = {"dataset_dir": "cases.csv", "output_dir": "run"}
-        monai_run(Path("own/configs/train.json"), **tiny(recipe) | LEARNING | changes | places)
+        monai_run(Path("own/configs/train.json"), **tiny(recipe) | LEARNING | OF_RECIPE[recipe] | places)
         model, others = Model.load("run"), table[unseen].drop(columns=list(labels))
         dcmm_monai("evaluate", "run", "others.csv", "--output-dir", "evaluated")
         evaluated, predicted = pd.read_csv("evaluated/predictions.csv"), model.predict(others)
@@ -162,10 +170,11 @@ def test_all_shapes_at_once_with_ordered_attributes(drive):
         bright, dark = rng.random() < 0.5, rng.random()
         pictures = {"near": picture(rng, name, bright, dark), "far": picture(rng, f"{name}-far", bright, dark)}
         labels = {"ill": int(bright), "depth": round(10 * dark, 1) if rng.random() < 0.9 else None}
-        return [pictures | labels | {"glow": ("dull", "bright")[int(bright)], "sex": rng.choice(["F", "M", ""])}]
+        ratings = {"glow": ("dull", "bright")[int(bright)], "shade": ("faint", "deep")[int(dark > 0.5)]}
+        return [pictures | labels | ratings | {"sex": rng.choice(["F", "M", ""])}]
 
-    options = "--image-column near far --label ill --number depth=mm --covariates sex --attributes glow".split()
-    labels, order = ("ill", "depth", "glow"), ("--order", "glow=dull,bright")
+    options = "--image-column near far --label ill --number depth=mm --covariates sex --attributes glow shade".split()
+    labels, order = ("ill", "depth", "glow", "shade"), ("--order", "glow=dull,bright")
     model, others, scored = drive(study(rows), *options, *order, recipe="derm7pt_hiervit", labels=labels)
     assert auc(scored, "ill", 1) > 0.95 and scored.depth_pred.corr(scored.depth_true) > 0.7
     case = [others.near.iloc[0], others.far.iloc[0]]
@@ -181,8 +190,7 @@ def test_nodules_with_two_targets_and_a_covariate(drive, demo_nodules):
     table["biopsy"] = np.where(demo_nodules.malignancy[table.index] > 3, "malignant", "benign")
     table["emphysema"] = np.where(rng.random(len(table)) < 0.1, "", np.where(table.packs > 30, "yes", "no"))
     options = "--label biopsy --label emphysema --covariates packs".split()
-    short = {"epochs": 3, "sampler#max_samples": 192}
-    model, others, scored = drive(table, *options, recipe="lidc_hiervit", labels=("biopsy", "emphysema"), **short)
+    model, others, scored = drive(table, *options, recipe="lidc_hiervit", labels=("biopsy", "emphysema"))
     assert auc(scored, "biopsy", "malignant") > 0.8 and auc(scored, "emphysema", "yes") > 0.8
     nodule = Nodule(others.image.iloc[0], mask=others["mask"].iloc[0])
     assert adds_up(model.explain(nodule, "emphysema", covariates={"packs": 55}, insist=True)).terms["packs"] > 0
