@@ -49,7 +49,7 @@ def remember(scorer: Scorer, dataset: SampleDataset, with_ratings: bool) -> np.n
         samples = dataset.samples(dataset.cases[index])
         keys.append(samples.take([samples.key]))
     images = np.concatenate([key.images for key in keys])
-    features = None if keys[0].features is None else np.concatenate([key.features for key in keys])  # type: ignore[misc]
+    features = None if keys[0].features is None else np.concatenate([key.features for key in keys])
     # The mean of many embeddings does not need float32.
     scorer = replace(scorer, hardware=scorer.hardware.exact()) if network.has_prototypes else scorer
     if not isinstance(network, AdditiveHierViT):
@@ -79,7 +79,6 @@ def remember(scorer: Scorer, dataset: SampleDataset, with_ratings: bool) -> np.n
         network.case_rows[:count] = torch.tensor([(rows[case.case_id], first[patient_key(case)]) for case in cases])
         for row, image in enumerate(images if network.case_crops.numel() else ()):
             pixels = network.pixels(torch.from_numpy(image).float()[None])
-            network.case_crops[row] = (
-                255 * F.adaptive_avg_pool2d(pixels, network.case_crops.shape[2:])[0].clamp(0, 1)
-            ).round()
+            height, width = network.case_crops.shape[2:]
+            network.case_crops[row] = (255 * F.adaptive_avg_pool2d(pixels, (height, width))[0].clamp(0, 1)).round()
     return output.embedding.numpy()

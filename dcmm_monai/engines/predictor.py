@@ -38,14 +38,9 @@ class Predictor(Scorer):
         self.metrics: dict[str, Any] = {}
         self.preprocessing, self.by_prototypes = bundle.preprocessing, network.prototype_inference
         self.finds_lesions = getattr(network, "decoder", None) is not None
-        parts = map(bundle.build, ("inferer", "postprocessing"))
-        super().__init__(
-            network.to(hardware.device).eval(),
-            task,
-            input_for(self.preprocessing, task),
-            *parts,
-            hardware.exact(),  # type: ignore[call-arg]
-        )
+        inferer, pool = bundle.build("inferer"), bundle.build("postprocessing")
+        kind = input_for(self.preprocessing, task)
+        super().__init__(network.to(hardware.device).eval(), task, kind, inferer, pool, hardware.exact())
 
     @classmethod
     def load(cls, run: Path, **overrides: Any) -> "Predictor":
@@ -114,12 +109,11 @@ def joint_calibration(folds: Sequence[Predictor], by_prototypes: bool | None = N
     """An ensemble decides by the mean of its folds' thresholds."""
 
     def joint(own: list[Calibration]) -> Calibration:
-        means = {
-            key: np.mean(values, 0).tolist()
-            for key in ("threshold", "referral", "margin")
-            if None not in (values := [getattr(each, key) for each in own])
-        }
-        return replace(own[0], **{"referral": None, "margin": None} | means, fitted=all(each.fitted for each in own))
+        means: dict[str, Any] = {"fitted": all(each.fitted for each in own)}
+        for key in ("threshold", "referral", "margin"):
+            values = [getattr(each, key) for each in own]
+            means[key] = None if None in values else np.mean(values, 0).tolist()
+        return replace(own[0], **means)
 
     return {name: joint([fold.calibration(by_prototypes)[name] for fold in folds]) for name in folds[0].task.outputs}
 
@@ -172,9 +166,8 @@ def tabulate(
     cases = [case for case, count in zip(cases, counts, strict=True) for _ in range(count)]
     estimates = []
     for fold, own in pairs:
-        raw = np.concatenate(
-            [item.prototype_scores if fold.uses_prototypes(by_prototypes) else item.scores for item in own]
-        )  # type: ignore[misc]
+        nearest = fold.uses_prototypes(by_prototypes)
+        raw = np.concatenate([item.prototype_scores if nearest else item.scores for item in own])
         estimates.append(fold.estimates(fold.conclude(raw, cases), by_prototypes))
     slices = label_table(task, cases, mean_estimates(estimates), calibrations, np.repeat(withheld, counts))
     slices.insert(2, "region", np.concatenate([item.info.regions for item in scored]))

@@ -107,7 +107,7 @@ class Scorer:
             images = np.concatenate([samples.images for _, samples in pack])
             features = None
             if not lesions and all(samples.features is not None for _, samples in pack):
-                features = np.concatenate([samples.features for _, samples in pack])  # type: ignore[misc]
+                features = np.concatenate([samples.features for _, samples in pack])
             output, start = self.analyse(images, {*wanted, MASK, *[ATTENTION] * lesions}, None, features), 0
             for case, samples in pack:
                 scored.append(self._reduced(case, samples, output, slice(start, start := start + len(samples.weights))))

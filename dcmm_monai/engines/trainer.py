@@ -95,7 +95,7 @@ class Trainer(monai.engines.Trainer):
         self.logger.disabled = True  # it would repeat every error that the workflow words for the user
         self.network, self.optimizer, self.schedule, self.leave_out = network, optimizer, schedule, leave_out
         self.seed, self.average = seed, average
-        self.learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self.learning: list[Tensor] = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.averaged = [parameter.detach().clone() for parameter in self.learning] if average else []
         groups = (each if isinstance(each, list) else [each] for each in train_handlers)
         self.train_handlers = [handler for group in groups for handler in group if handler is not None]

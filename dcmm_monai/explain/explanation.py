@@ -176,7 +176,7 @@ class Explanation:
 
     def patch_maps(self, row: int, method: str = "evidence") -> dict[str, np.ndarray]:
         """The same on the network's own grid of patches (h, w), which `view(row)` can place."""
-        maps = {}
+        maps: dict[str, np.ndarray] = {}
         for label in self.task.labels if self.has_result else ():
             if self.verdict(label, method) != FAILED:
                 own = [MAPS[method].values(each, row, label, self.contrast_of(label, each)) for each in self.readings]

@@ -61,7 +61,7 @@ class WholeModel(TimmEncoder):
 class TimmClassifier(ViT):
     """The timm model `architecture` as its authors use it for classification."""
 
-    make_encoder = staticmethod(WholeModel)  # type: ignore[assignment]
+    make_encoder = staticmethod(WholeModel)
 
     def __init__(self, *labels: Any, architecture: str, **options: Any) -> None:
         super().__init__(*labels, encoder=architecture, **options)

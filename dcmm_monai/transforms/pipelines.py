@@ -21,8 +21,8 @@ class Preprocessing:
 
     def __init__(self, compose: Any) -> None:
         steps = compose.flatten().transforms if type(compose) is Compose else ensure_tuple(compose)
-        self.fixed = [step for step in steps if not isinstance(step, RandomizableTrait)]
-        self.random = [step for step in steps if isinstance(step, RandomizableTrait)]
+        self.fixed: list[Any] = [step for step in steps if not isinstance(step, RandomizableTrait)]
+        self.random: list[Any] = [step for step in steps if isinstance(step, RandomizableTrait)]
 
     def __call__(self, data: Sample, start: int = 0, end: int | None = None) -> list[Sample]:
         items = [data]

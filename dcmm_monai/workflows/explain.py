@@ -88,7 +88,7 @@ def explain_case(
     with results_folder(output_dir.absolute(), "") as folder:
         other = _plain_vit(compare_with, model) if compare_with else None
         why = model.explain(case, **asked)
-        save_explanation(why, folder, comparison=other and other.explain(case, **asked), **options)
+        save_explanation(why, folder, comparison=other.explain(case, **asked) if other else None, **options)
     lines = [*wording.cautions(why), *wording.results(why), *wording.terms(why), *wording.sizes(why)]
     lines += ["To have a result all the same, add --insist."] * (not why.has_result)
     print(*lines, f"Research use only. Open {folder / PAGE}", sep="\n")
