@@ -75,6 +75,7 @@ class CohortReport:
         gallery: for the cases that `worst_cases` picks.
         validation: the like of `summary` for the run's validation cases.
         explanations, shortcuts: as in metrics.json.
+        learned_shortcuts: where `shortcuts` are those of new cases, what was found in the model's training data.
         overlap_checked: whether it could be checked that the model has not learned from these patients.
         held_out_sites: where whole sites were kept from training, those of each fold.
     """
@@ -99,6 +100,7 @@ class CohortReport:
     validation: Mapping[str, Any] | None = None
     explanations: Mapping[str, Any] = field(default_factory=dict)
     shortcuts: Mapping[str, Any] = field(default_factory=dict)
+    learned_shortcuts: Mapping[str, Any] = field(default_factory=dict)
     overlap_checked: bool = True
     held_out_sites: Sequence[Sequence[str]] = ()
 
@@ -161,9 +163,12 @@ class TargetReport:
     def weaknesses(self) -> list[Weakness]:
         label, section = self.label, "finding" if self.finding else "agreement"
         validation = (self.report.validation or {}).get("per_case", {}).get(label.name, {})
+        # Validation figures are the folds' mean, and pooling their cases alone can lower an AUC.
+        means = {name: {"value": mean} for name, mean in (self.folds or {}).get("mean", {}).items() if mean is not None}
+        alike = {name: entry | means.get(name, {}) for name, entry in self.results.items()}
         return [
             *weaknesses.broken_bounds(self.results, self.calibration.bounds),
-            *weaknesses.fall(label, self.results, validation, section),
+            *weaknesses.fall(label, alike, validation, section, bool(means)),
             *weaknesses.lopsided_calls(self.task, label, self.results),
             *weaknesses.poor_calibration(self.task, label, self.results, self.rows, section),
             *weaknesses.narrow_intervals(self.results),
@@ -212,7 +217,7 @@ def cohort_report(report: CohortReport) -> str:
         checklist=checklist_label(task) if task.checklist else None,
         flags=_flags(cases),
         refusals=_flags(report.cases[report.cases[task.target.column("pred")].isna()], first_only=True),
-        shortcuts=list(weaknesses.shortcut_weaknesses(report.shortcuts)),
+        shortcuts=list(weaknesses.shortcut_weaknesses(report.shortcuts, report.learned_shortcuts)),
         unexplained=list(weaknesses.explanation_weaknesses(task, report.summary["per_case"], report.maps)),
         **_TERMS,
     )

@@ -24,7 +24,7 @@ def model_card(report: CohortReport, figures: str) -> str:
             for name, (cases, patients) in report.flow.splits.items()
         },
     }
-    found = [("", weakness) for weakness in weaknesses.shortcut_weaknesses(report.shortcuts)]
+    found = [("", weakness) for weakness in weaknesses.shortcut_weaknesses(report.shortcuts, report.learned_shortcuts)]
     found += [(f"{target.label.caption}: ", weakness) for target in report.targets for weakness in target.weaknesses]
     weak = "\n".join(f"{start}{weakness.headline}. {weakness.detail}" for start, weakness in found)
     demo = (

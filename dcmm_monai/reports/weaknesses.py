@@ -29,11 +29,17 @@ class Weakness:
     section: str
 
 
-def shortcut_weaknesses(shortcuts: Mapping[str, Any]) -> Iterator[Weakness]:
+def shortcut_weaknesses(shortcuts: Mapping[str, Any], learned: Mapping[str, Any]) -> Iterator[Weakness]:
+    for entries, headline in (
+        (shortcuts, "A shortcut gives the label away"),
+        (learned, "In its training data, a shortcut gave the label away"),
+    ):
+        own = {name: entries[name]["value"] for name in SOURCES if entries.get(name, {}).get("alarming")}
+        if found := " or from ".join(f"{SOURCES[name]} (AUC {auc:.2f})" for name, auc in own.items()):
+            yield Weakness(
+                headline, f"It can be told from {found}, so the model may not need the anatomy.", "shortcuts"
+            )
     alarming = {name: entry for name, entry in shortcuts.items() if entry.get("alarming")}
-    if found := [f"{SOURCES[name]} (AUC {entry['value']:.2f})" for name, entry in alarming.items() if name in SOURCES]:
-        detail = f"It can be told from {' or from '.join(found)}, so the model may not need the anatomy."
-        yield Weakness("A shortcut gives the label away", detail, "shortcuts")
     for name in [name for name in PLACES if name in alarming][:1]:
         share, area = alarming[name]["value"], alarming[name]["baselines"]["area"]
         detail = f"{share:.0%} of it does, and that is {area:.0%} of the picture."
@@ -63,7 +69,9 @@ def broken_bounds(results: Mapping[str, Any], bounds: tuple[float, float] | None
         yield Weakness("The two thresholds do not keep their bounds here", " ".join(details), "finding")
 
 
-def fall(label: Label, results: Mapping[str, Any], validation: Mapping[str, Any], section: str) -> Iterator[Weakness]:
+def fall(
+    label: Label, results: Mapping[str, Any], validation: Mapping[str, Any], section: str, folds: bool
+) -> Iterator[Weakness]:
     """Main metrics that are worse than on validation by more than the chance of both samples.
 
     Validation has no intervals of its own, so its spread is that of these cases, scaled to its size.
@@ -78,6 +86,7 @@ def fall(label: Label, results: Mapping[str, Any], validation: Mapping[str, Any]
             values = (format_value(metric, entry["value"]) for entry in (before, now))
             details.append(f"{metric_name(metric)} went from {' to '.join(values)}.")
     if details:
+        details += ["AUC, accuracy and MAE are the folds’ means."] * folds
         yield Weakness("It does worse here than on its validation cases", " ".join(details), section)
 
 

@@ -104,6 +104,8 @@ def report_on(
         validation=pooled(folds, "validation") if first.metrics.get("inference") == inference else None,
         explanations=pooled(folds, "explanations"),
         shortcuts=pooled(folds, "shortcuts"),
+        # A run that is still being trained has no `scored`, and a calibrated one's shortcuts are its new cases'.
+        learned_shortcuts=pooled(folds, "shortcuts") if first.metrics.get("scored") in ("test", "validation") else {},
         held_out_sites=[sites_of(cohort.part("test"), site_column)] if site_column else (),
     )
 

@@ -235,6 +235,8 @@ def test_tests_of_maps_and_shortcuts_are_shown_and_lead_where_they_alarm(task_ki
     alarming = {"border": shortcut(0.94, True), "outside_body": shortcut(0.45, True, "area")}
     brief = words(report_of(task, cases, shortcuts=alarming), "brief")
     assert "the outer border of the picture (AUC 0.94)" in brief and "outside the body. 45% of it" in brief
+    brief = words(report_of(task, cases, scored="external", shortcuts=calm, learned_shortcuts=alarming), "brief")
+    assert "In its training data, a shortcut gave the label away" in brief
 
 
 def test_the_first_screen_says_what_was_not_scored_or_checked(task_kinds, simulate, report_of):
