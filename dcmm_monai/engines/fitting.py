@@ -75,7 +75,8 @@ class Fitting:
             self.push(self.evaluator.scorer, self.trainer.dataset)
         figures = {f"train/{name}": value for name, value in state.metrics.items() if name not in validated.metrics}
         figures |= {f"val/{name.removeprefix('val_')}": value for name, value in validated.metrics.items()}
-        self.history.append({name: float(value) for name, value in figures.items() if isinstance(value, int | float)})
+        numbers = sorted(name for name, value in figures.items() if isinstance(value, int | float))
+        self.history.append({name: float(figures[name]) for name in numbers})
         state.metrics |= validated.metrics
         vars(state).update({key: getattr(validated, key) for key in _OF_THE_KEY_METRIC})
         log(self.history[-1], state.epoch)
