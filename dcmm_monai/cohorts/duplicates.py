@@ -20,7 +20,7 @@ def link_duplicates(
         fingerprints, thumbnails: of each of a case's P pictures; the thumbnails as (P, H, W), or (H, W) for one.
     """
     cases = {case.case_id: case for case in cohort.cases}
-    by_pixels, wholes, shown = defaultdict(list), defaultdict(list), {}
+    by_pixels, wholes, shown = defaultdict(list), defaultdict(list), dict[str, np.ndarray]()
     for case_id in sorted(cases):
         prints = fingerprints.get(case_id) or [f"\n{case_id}"]
         for fingerprint in dict.fromkeys(prints):
@@ -31,7 +31,7 @@ def link_duplicates(
         if own is not None or not cases[case_id].regions:
             wholes[frozenset(prints)].append(case_id)
     pictured = {case_id for ids in wholes.values() for case_id in ids}
-    exact = [own for ids in by_pixels.values() if len(own := list(filter(pictured.__contains__, ids))) > 1]
+    exact = [copies for ids in by_pixels.values() if len(copies := list(filter(pictured.__contains__, ids))) > 1]
     alike, certain = _near_copies(shown)
     near = [[by_pixels[a][0], by_pixels[b][0]] for a, b in alike]
     # Cases of several pictures can share one, such as a photograph of two lesions, and rightly differ.

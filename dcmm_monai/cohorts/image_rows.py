@@ -61,7 +61,7 @@ def labelled_cohort(table: Table, task: Task) -> Cohort:
 def unlabelled_cohort(table: Table, task: Task) -> Cohort:
     """A file that is not there stays a case, and a faulty row is an exclusion: inference lists both, and goes on."""
     table.require(label.name for label in task.covariates)
-    cases, exclusions = [], []
+    cases, exclusions = list[Case](), list[Exclusion]()
     for case_id, rows in _rows_by_case(table, task):
         case = _case(case_id, rows, task, problems := Problems())
         cases += [] if problems.messages else [case]

@@ -101,7 +101,7 @@ def agreed_votes(
     case: str, rows: Sequence[Row], labels: Sequence[Label], task: Task, problems: Problems, advice: str = ""
 ) -> dict[str, tuple[float, ...]]:
     """The one value of each label on which a case's rows must agree, as far as they give one."""
-    votes = {}
+    votes: dict[str, tuple[float, ...]] = {}
     for label in labels:
         if given := _given(rows, label, task, problems):
             votes[label.name] = (min(given.values()),)

@@ -56,7 +56,7 @@ class Reading:
     def typical(self) -> np.ndarray:
         """(sum of widths,), the raw scores of a case of which nothing is known."""
         network = self.fold.network
-        typical = np.concatenate([each.typical for each in self.fold.calibration().values()])
+        typical = np.concatenate([self.fold.calibration()[name].typical for name in self.fold.task.outputs])
         if isinstance(network, AdditiveHierViT):
             typical[: network.target_width] = network.baseline.tolist()
         return typical
@@ -123,7 +123,7 @@ class Reading:
         for index, label in enumerate(task.attributes):
             places = [label.index(corrections[label.name]) if label.name in corrections else -1, shown[label.name]]
             if set(places) <= set(label.ranking):
-                way = np.sign(np.subtract(*map(label.ranking.index, places))) * direction
+                way = np.sign(label.ranking.index(places[0]) - label.ranking.index(places[1])) * direction
                 after[index] = np.where(way * (after[index] - before[index]) < 0, before[index], after[index])
         names = [label.name for label in task.attributes] + [SIZE] * network.extras[SIZE]
         return dict(zip(names, after, strict=True))
@@ -140,6 +140,6 @@ class Reading:
             values.append(-1 if value == shown[label.name] else value)
         if max(values) < 0:
             return 0
-        branches = self.output.attribute_features[self.samples.weights > 0].to(fold.hardware.device)
+        branches = self.output.attribute_features[torch.from_numpy(self.samples.weights > 0)].to(fold.hardware.device)
         targets = network.corrected_targets(branches, values).cpu().numpy()
         return fold.pool(targets, self.scored.info.weights) - self.pooled[: network.target_width]

@@ -17,7 +17,7 @@ from dcmm_monai.workflows.statements import NO, Statements, with_findings, with_
 
 _TAKEN = {"image", "mask", "map", "caseid", "noduleid", "patientid", "reader", "split", "checklist", "group", ""}
 _OTHER_TERMS = {"size", "other"}  # of an explanation, beside which a covariate's term stands
-_USUAL_PERCENT = (1, 99)
+_OUTLYING_PERCENT = 1
 # What the user says that a column holds: a scale's ends if given, a number's unit, or None for classes.
 _Kinds = dict[str, tuple[int, ...] | str | None]
 
@@ -201,8 +201,7 @@ def _number(name: str, title: str, unit: str, cells: Sequence[str]) -> Number:
     values = np.array([as_quantity(spelling(cell).removesuffix(spelling(unit))) for cell in cells])
     if len(set(values := values[np.isfinite(values)])) < 2:
         raise UserError(f"{title or name!r} cannot be a number, as it does not hold two different ones")
-    low, high = (
-        float(np.percentile(values, p, method=m)) for p, m in zip(_USUAL_PERCENT, ("higher", "lower"), strict=True)
-    )
+    low = float(np.percentile(values, _OUTLYING_PERCENT, method="higher"))
+    high = float(np.percentile(values, 100 - _OUTLYING_PERCENT, method="lower"))
     ends = (low, high) if low < high else (float(values.min()), float(values.max()))
     return Number(name, title=title, number=ends, unit=unit)

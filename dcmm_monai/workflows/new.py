@@ -29,7 +29,7 @@ from dcmm_monai.workflows.starting import with_outputs
 from dcmm_monai.workflows.statements import Statements, describe_task, with_findings
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
-_READERS = {NoduleInput: "LidcReader", MatrixInput: "AdniReader", PictureInput: "OwnDataReader"}
+_READERS: dict[type[Input], str] = {NoduleInput: "LidcReader", MatrixInput: "AdniReader", PictureInput: "OwnDataReader"}
 _RECIPES = {NoduleInput: "lidc_hiervit", MatrixInput: "adni_dcmm", PictureInput: "chestxray_dcmm"}
 _RECIPE_WITH_ATTRIBUTES = "derm7pt_hiervit"
 

@@ -18,7 +18,7 @@ LEARNING = {"epochs": 6, "sampler#max_samples": 320, "optimizer#lr": 0.003, "bat
 FROM_SCRATCH = {"network_def#encoder": "vit_tiny_patch16_224", "network_def#frozen": 0}
 OF_RECIPE = {
     "chestxray_dcmm": FROM_SCRATCH | {"lr_factors#target_head": 1, "lr_factors#community_": 1},
-    "derm7pt_hiervit": FROM_SCRATCH,
+    "derm7pt_hiervit": FROM_SCRATCH | {"augmentation": [], "leave_out": "null", "epochs": 8},
     "adni_dcmm": {},
     "lidc_hiervit": {"epochs": 3, "sampler#max_samples": 192},
 }
@@ -65,7 +65,8 @@ def drive(dcmm_monai, monai_run, tiny, tiny_options):
         assert sorted(pd.read_csv("folds/predictions.csv").case_id) == sorted(pd.read_csv("run/splits.csv").case_id)
         others[others.patient_id == others.patient_id.iloc[0]].to_csv("one.csv", index=False)
         dcmm_monai("explain", "folds", "one.csv", "--output-dir", "explained")
-        assert (written := list(Path("explained").rglob("explanation.json")))
+        written = list(Path("explained").rglob("explanation.json"))
+        assert written
         for why in map(read_json, written):
             assert why["baseline"] + sum(why["terms"].values()) == pytest.approx(why["score"], abs=1e-3)
         return model, table[unseen], evaluated
@@ -173,8 +174,8 @@ def test_all_shapes_at_once_with_ordered_attributes(drive):
         ratings = {"glow": ("dull", "bright")[int(bright)], "shade": ("faint", "deep")[int(dark > 0.5)]}
         return [pictures | labels | ratings | {"sex": rng.choice(["F", "M", ""])}]
 
-    options = "--image-column near far --label ill --number depth=mm --covariates sex --attributes glow shade".split()
-    labels, order = ("ill", "depth", "glow", "shade"), ("--order", "glow=dull,bright")
+    options = "--image-column", "near", "far", "--label", "ill", "--number", "depth=mm", "--covariates", "sex"
+    labels, order = ("ill", "depth", "glow", "shade"), ("--attributes", "glow", "shade", "--order", "glow=dull,bright")
     model, others, scored = drive(study(rows), *options, *order, recipe="derm7pt_hiervit", labels=labels)
     assert auc(scored, "ill", 1) > 0.95 and scored.depth_pred.corr(scored.depth_true) > 0.7
     case = [others.near.iloc[0], others.far.iloc[0]]
@@ -189,7 +190,7 @@ def test_nodules_with_two_targets_and_a_covariate(drive, demo_nodules):
     table["packs"] = rng.integers(0, 60, len(table))
     table["biopsy"] = np.where(demo_nodules.malignancy[table.index] > 3, "malignant", "benign")
     table["emphysema"] = np.where(rng.random(len(table)) < 0.1, "", np.where(table.packs > 30, "yes", "no"))
-    options = "--label biopsy --label emphysema --covariates packs".split()
+    options = "--label", "biopsy", "--label", "emphysema", "--covariates", "packs"
     model, others, scored = drive(table, *options, recipe="lidc_hiervit", labels=("biopsy", "emphysema"))
     assert auc(scored, "biopsy", "malignant") > 0.8 and auc(scored, "emphysema", "yes") > 0.8
     nodule = Nodule(others.image.iloc[0], mask=others["mask"].iloc[0])
