@@ -25,13 +25,14 @@ def community_colour(index: int) -> str:
     return _COMMUNITY_COLOURS[index % len(_COMMUNITY_COLOURS)]
 
 
-def evidence_top(maps: Iterable[np.ndarray], label: Label, contrast: Contrast) -> float:
-    """What a tenth of the image adds where its `maps` have full colour.
+def noticeable(label: Label, contrast: Contrast) -> float:
+    """The least change of a score that a picture may show as large: a sixteenth of a scale, or 0.5 in log-odds."""
+    return float(contrast.weights[0]) / 16 if label.ordinal else 0.5
 
-    That is their peak, but at least half a unit of log-odds or a sixteenth of a scale, so a weak map stays pale.
-    """
-    least = float(contrast.weights[0]) / 16 if label.ordinal else 0.5
-    return max(least, *(float(np.abs(values).max()) * values.size / 10 for values in maps))
+
+def evidence_top(maps: Iterable[np.ndarray], label: Label, contrast: Contrast) -> float:
+    """What a tenth of the image adds where its `maps` have full colour: their peak, if that is `noticeable`."""
+    return max(noticeable(label, contrast), *(float(np.abs(values).max()) * values.size / 10 for values in maps))
 
 
 def evidence_layer(view: View, values: np.ndarray, top: float) -> np.ndarray:

@@ -36,6 +36,10 @@ def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def series(parts: list[str], conjunction: str) -> str:
+    return f" {conjunction} ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
 def is_called(answer: Answer, calibration: Calibration) -> bool | None:
     """Whether the finding reaches its threshold; None for a label without one."""
     if calibration.threshold is None:
@@ -211,8 +215,8 @@ def intended_use(why: Explanation) -> list[str]:
     """With what of it the case's file does not allow to check."""
     use = why.task.intended_use
     unknown = [name for limit, fact, name in _CHECKED if getattr(use, limit) and fact not in why.samples.facts]
-    listed = " or ".join(filter(None, [", ".join(unknown[:-1]), *unknown[-1:]]))
-    return [use.summary or "None is stated.", *[f"Not checked: this file gives no {listed}."] * bool(unknown)]
+    unchecked = f"Not checked: this file gives no {series(unknown, 'or')}."
+    return [use.summary or "None is stated.", *[unchecked] * bool(unknown)]
 
 
 def basis(why: Explanation) -> list[str]:

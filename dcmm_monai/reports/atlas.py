@@ -18,8 +18,8 @@ from dcmm_monai.reports.figures import Figure, community_figure, crop_figure, fi
 from dcmm_monai.reports.page import render
 from dcmm_monai.task import Answer, Contrast, Label, Task
 
-_EXAMPLES, _MOST_DOTS = 3, 400
-_DIAMETERS_MM = (3, 5, 8, 12, 20, 30, 50)
+_EXAMPLES, _MOST_DOTS = 2, 400
+_DIAMETERS_MM = (3, 5, 10, 20, 30, 50)
 _LINE_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#aa4499", "#1c2530", "#e69f00")
 
 
@@ -99,7 +99,7 @@ def _size_curve(network: AdditiveHierViT, count: int) -> dict[str, Any]:
         return curve
     sides = np.polyval(np.polyfit(sizes[:, 1], sizes[:, 0], 1), _DIAMETERS_MM)
     ticks = zip(size_input(torch.tensor(sides)).tolist(), _DIAMETERS_MM, strict=True)
-    return curve | {"ticks": [((at * (count - 1) + 0.5) / count, f"{mm} mm") for at, mm in ticks if 0 <= at <= 1]}
+    return curve | {"ticks": [((at * (count - 1) + 0.5) / count, str(mm)) for at, mm in ticks if 0 <= at <= 1]}
 
 
 def _curve(label: Label | None, count: int, cases: np.ndarray) -> dict[str, Any]:
@@ -108,7 +108,7 @@ def _curve(label: Label | None, count: int, cases: np.ndarray) -> dict[str, Any]
     jitter = np.random.default_rng(0).uniform(-1, 1, (2, len(cases)))
     spread = 0 if label is None else 0.08 if label.ordinal else 0.35
     return {
-        "caption": label.caption if label else "Size",
+        "caption": label.caption if label else "Size, as the diameter in mm",
         "joined": label is None or label.ordinal,
         "places": places,
         "ticks": list(zip(places, label.words or label.values, strict=False)) if label else [],

@@ -8,6 +8,7 @@ from markupsafe import escape
 
 from dcmm_monai.explain import Explanation, drawing, nodules, wording
 from dcmm_monai.explain.communities import region_table
+from dcmm_monai.networks import RatingNetwork
 from dcmm_monai.reports.figures import attention_figure, data_uri, degree_figure
 from dcmm_monai.reports.gallery import GalleryItem
 from dcmm_monai.reports.page import render
@@ -53,6 +54,7 @@ def case_page(
         record=TrackRecord(why),
         falls=falls,
         corrected=corrected,
+        unseen=_unseen_values(why),
         rule=correction_rule(falls, corrected) if corrected else None,
         table_row=_table_row(why),
         regions=region_table(why),
@@ -130,6 +132,16 @@ def _inner_workings(why: Explanation, pictures: Pictures, comparison: Explanatio
         "degree": degree_figure(view, degrees[why.row, why.fold.community_head].numpy())
         if degrees is not None and why.has_result
         else None,
+    }
+
+
+def _unseen_values(why: Explanation) -> dict[str, set[str]]:
+    """By attribute, those that none of the training cases that the network keeps has."""
+    if not isinstance(network := why.fold.network, RatingNetwork):
+        return {}
+    return {
+        label.name: {value for place, value in enumerate(label.values) if place not in network.remembered(index).values}
+        for index, label in enumerate(why.task.attributes)
     }
 
 

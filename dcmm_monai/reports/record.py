@@ -4,19 +4,18 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from dcmm_monai.explain import Explanation
+from dcmm_monai.explain import Explanation, wording
 from dcmm_monai.files import read_json
-from dcmm_monai.metrics.text import format_probability
-from dcmm_monai.reports.page import counted
-from dcmm_monai.reports.verdicts import verdict
+from dcmm_monai.metrics.text import counted, format_probability
+from dcmm_monai.reports.verdicts import against_constant, verdict
 from dcmm_monai.task import Label
 
 _SCORED = {
     "test": "On {} held out for testing",
     "external": "On {} of other data",
     "cross-validation": "On {}, each scored by one fold that had not seen it",
-    "validation": "No test case was scored. On {} that also chose the model, which flatters it",
-    "calibration": "No test case was scored. On {} that also set the threshold, which flatters it",
+    "validation": "No test case was scored, so this flatters. On {} that were also used to choose it",
+    "calibration": "No test case was scored, so this flatters. On {} that were also used to set its threshold",
 }
 _SHARES = {
     "sensitivity": "found {} of those with the finding",
@@ -27,7 +26,7 @@ _SHARES = {
     "accuracy": "named the right class for {}",
     "coverage": "had {} within its interval",
 }
-_POOR_CALIBRATION = 0.1  # as an expected calibration error
+_POOR_CALIBRATION = 0.1  # the expected calibration error that counts as poor in a run that did not test it
 
 
 class TrackRecord:
@@ -48,33 +47,35 @@ class TrackRecord:
 
     def is_weak(self, label: Label) -> bool:
         """Whether a constant answer did as well."""
-        entries = self.entries(label)
-        order = label.main_metrics if label in self.why.task.targets else ["mae" if label.ordinal else "accuracy"]
-        metric = next((name for name in order if "constant" in entries.get(name, {}).get("baselines", {})), "")
-        if not metric:
-            return False
-        baselines = {"constant": entries[metric]["baselines"]["constant"]}
-        return verdict(metric, entries[metric] | {"baselines": baselines})[0] == "behind"
+        if label not in self.why.task.targets:
+            return against_constant(label, self.sections) == "behind"
+        metric = label.main_metrics[0]
+        return verdict(metric, self.entries(label).get(metric, {}), ["constant"])[0] == "behind"
 
     def warnings(self, label: Label) -> list[str]:
         """Of a target. They stand also where the input is flagged."""
-        entries, noun = self.entries(label), "rating" if label.ordinal else "answer"
-        gap = entries.get("finding_ece", entries.get("ece", {})).get("value", 0)
-        poor = gap > _POOR_CALIBRATION and self.why.calibrations[label.name].fitted
-        return [f"When it was scored, this model did no better than a constant {noun}."] * self.is_weak(label) + [
-            f"Do not take the probability at face value: when scored, it was off by {100 * gap:.0f} percentage "
-            "points on average."
-        ] * poor
+        calibration = self.entries(label).get(label.calibration_metric, {})
+        poor = calibration.get("poor", calibration.get("value", 0) > _POOR_CALIBRATION)
+        lines = ["When it was scored, this model did no better than a constant answer."] * self.is_weak(label)
+        if poor and self.why.calibrations[label.name].fitted:
+            gap = f"{100 * calibration['value']:.0f} percentage points"
+            lines.append(f"Do not take the probability at face value: when scored, it was off by {gap} on average.")
+        return lines
 
     def errors(self, label: Label) -> str:
         """How often and how far the model was wrong. A flagged case gets no assurance."""
-        entries, parts = self.entries(label), []
         if self.why.flags:
             return "This input is flagged, so the errors that were measured do not apply to it."
-        if not entries:
+        if not (entries := self.entries(label)):
             return "This run holds no figures on its errors."
+        cases = counted(max(own["n"] for own in entries.values()), self.why.task.case_noun)
+        return f"{_SCORED[self.metrics['scored']].format(cases)}, the model {self.figures(label)}."
+
+    def figures(self, label: Label) -> str:
+        """Such as "was off by 0.43 points on average"; empty where `errors` has none."""
+        entries, parts = {} if self.why.flags else self.entries(label), []
         if label.ordinal and (mae := entries.get("mae")):
-            unit = self.why.contrast_of(label).unit
+            unit = label.error_unit
             parts.append(f"was off by {mae['value']:.2f} {unit} on average" + _beside_constant(mae, "{:.2f}".format))
         shares = ["missed", "false_alarms", "referred"] if "referred" in entries else ["sensitivity", "specificity"]
         if label not in self.why.task.targets:
@@ -84,9 +85,7 @@ class TrackRecord:
                 part = _SHARES[name].format(_percent(own["value"]))
                 ends = own.get("interval") and " (95% interval {} to {})".format(*map(_percent, own["interval"]))
                 parts.append(part + (_beside_constant(own, _percent) if name == "accuracy" else ends or ""))
-        cases = counted(max(own["n"] for own in entries.values()), self.why.task.case_noun)
-        listed = " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
-        return f"{_SCORED[self.metrics['scored']].format(cases)}, it {listed}."
+        return wording.series(parts, "and")
 
 
 def _percent(share: float) -> str:

@@ -10,6 +10,7 @@ from dcmm_monai.explain import Explanation, drawing, nodules
 from dcmm_monai.explain.lesions import Lesion
 from dcmm_monai.explain.similar import TrainingCase
 from dcmm_monai.inputs.views import View, input_view, windowed
+from dcmm_monai.metrics.text import format_probability
 from dcmm_monai.reports.figures import (
     Figure,
     community_figure,
@@ -63,8 +64,8 @@ class Pictures:
             return self._slices(lesion)
         frames = []
         for row, view in self.views.items():
-            share = self.why.readings[0].shares[row]
-            caption = f"Picture {row + 1} of {len(self.views)}" + f", which counts {share:.0%}" * self.why.has_result
+            share = format_probability(self.why.readings[0].shares[row])
+            caption = f"Picture {row + 1} of {len(self.views)}" + f", which counts {share}" * self.why.has_result
             images, (height, width, _) = {"": data_uri(view.pixels)}, view.pixels.shape
             maps = self._layers(row, view.resized(2 * _LAYER if self.communities(row) is not None else _LAYER))
             frames.append(Frame(caption * (len(self.views) > 1), images, self._outline(row), maps, width / height))

@@ -10,7 +10,8 @@ from scipy.special import logit
 
 from dcmm_monai.errors import UserError
 from dcmm_monai.explain import Explanation, wording
-from dcmm_monai.explain.drawing import community_colour
+from dcmm_monai.explain.drawing import community_colour, noticeable
+from dcmm_monai.metrics.text import format_probability
 from dcmm_monai.networks.additive import OTHER, SIZE
 from dcmm_monai.task import Answer, Calibration, Label
 
@@ -38,13 +39,17 @@ class Step:
 
 @dataclass(frozen=True)
 class Waterfall:
-    """Its `steps`, largest first, on an axis from `low` to `high`. At its `limits` the verdict changes."""
+    """Its `steps`, largest first, on an axis from `low` to `high`. At its `limits` the verdict changes.
+
+    The axis is at least `span` long, so that small terms look small.
+    """
 
     why: Explanation
     steps: list[Step]
     limits: list[float]
     low: float
     high: float
+    span: float
 
 
 def waterfall(why: Explanation) -> Waterfall:
@@ -65,7 +70,9 @@ def waterfall(why: Explanation) -> Waterfall:
         )
         for name in names
     ]
-    return Waterfall(why, steps, limits, min(ends + limits), max(ends + limits))
+    return Waterfall(
+        why, steps, limits, min(ends + limits), max(ends + limits), 2 * noticeable(why.label, why.contrast)
+    )
 
 
 def single_corrections(why: Explanation) -> Corrected:
@@ -176,12 +183,15 @@ def _number(why: Explanation, name: str, kind: str) -> int:
 
 
 def _detail(why: Explanation, name: str) -> str:
-    if name in why.answers:
-        answer = why.answers[name]
-        return wording.rated(answer).replace(" on {} to {})".format(*answer.label.scale or "  "), ")")
+    """A class comes with its probability, since its term weighs every class by that."""
+    if answer := why.answers.get(name):
+        if scale := answer.label.scale:
+            return wording.rated(answer).replace(f" on {scale[0]} to {scale[1]})", ")")
+        chance = None if name in why.corrections else answer.probabilities.get(str(answer.value))
+        return answer.word + ("" if chance is None else f" ({format_probability(chance)})")
     for label in why.task.covariates:
         if label.name == name:
-            return label.known(label.encode(votes)).word if (votes := why.case.votes.get(name)) else "not given"
+            return "not given" if (vote := why.case.consensus(label)) is None else label.describe(vote)
     if number := _number(why, name, PICTURE):
-        return f"counts {why.readings[0].shares[number - 1]:.0%}"
+        return f"counts {format_probability(why.readings[0].shares[number - 1])}"
     return f"{why.samples.facts['diameter_mm']:.1f} mm" if name == SIZE and "diameter_mm" in why.samples.facts else ""
