@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Software that handles patient data sends nothing out unasked.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
