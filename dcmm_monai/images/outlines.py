@@ -64,6 +64,14 @@ def outline_volume(outline: Outline, volume: Volume) -> float:
     return float(outline.mask.sum(axis=(1, 2)) @ depths * volume.spacing.prod())
 
 
+def elongation(outline: Outline, volume: Volume) -> float:
+    """The ratio of its longest principal axis to its second: 1 for a ball or a disc, and large for a tube."""
+    depth = np.abs(np.diff(volume.heights)).mean() if len(volume.heights) > 1 else volume.spacing.mean()
+    sizes = np.array([depth, *volume.spacing])
+    spreads = np.linalg.eigvalsh(np.cov((outline.voxels * sizes).T, bias=True) + np.diag(sizes**2 / 12))
+    return float(np.sqrt(spreads[2] / spreads[1]))
+
+
 def measure(outline: Outline, volume: Volume) -> dict[str, float]:
     """`volume_mm3`; `long_axis_mm`, the longest diameter in a slice; `short_axis_mm`, the longest across it there."""
     planes = outline.mask[outline.mask.any(axis=(1, 2))]

@@ -9,7 +9,7 @@ import numpy as np
 from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.errors import UserError
 from dcmm_monai.images.markings import Marking, locate
-from dcmm_monai.images.outlines import Outline, longest_diameter
+from dcmm_monai.images.outlines import Outline, elongation, longest_diameter
 from dcmm_monai.images.regions import Sphere
 from dcmm_monai.images.volume import Volume
 from dcmm_monai.images.volume_files import open_volume
@@ -23,7 +23,8 @@ from dcmm_monai.transforms.samples import Samples, stacked
 from dcmm_monai.transforms.teaching import CLICK_SIZE_MM
 
 NO_NODULE = "the model finds no nodule at the mark"
-_LEAST_PRESENCE = 0.5  # a logit
+TUBE = NO_NODULE + ", but something long and thin, as a vessel is"
+_TUBE_FROM = 2.4  # in elongation
 _ROUNDS, _SETTLED, _LARGEST_MM = 6, 0.12, 60.0
 _REACH_MM = 3.0  # how far a click may be off
 _CONTRADICTING_FACTOR, _CONTRADICTING_MM = 2.5, 5.0
@@ -61,7 +62,11 @@ class NoduleInput(Input):
         samples = search.crops(
             search.marking(outline) if outline else locate(replace(mark, diameter=CLICK_SIZE_MM), search.volume)
         )
-        found = {"diameter_mm": round(search.long_axis(outline), 3)} if outline else {"objection": NO_NODULE}
+        found: dict[str, Any] = (
+            {"diameter_mm": round(search.long_axis(outline), 3)} if outline else {"objection": NO_NODULE}
+        )
+        if outline and elongation(outline, search.volume) > _TUBE_FROM:
+            found["objection"] = TUBE
         return replace(samples, facts=samples.facts | found | {"found_by_model": True})
 
     def objection(self, samples: Samples, seen: Sighting) -> str:
@@ -69,7 +74,7 @@ class NoduleInput(Input):
         if masks is None:
             return ""
         middle = slice(masks.shape[-1] // 4, -(masks.shape[-1] // 4))
-        doubted = presence is not None and np.average(presence, weights=samples.weights) < _LEAST_PRESENCE
+        doubted = presence is not None and np.average(presence, weights=samples.weights) < 0
         return NO_NODULE if doubted or masks[..., middle, middle].max() <= 0.5 else ""
 
     def own_view(self, samples: Samples, row: int) -> View:

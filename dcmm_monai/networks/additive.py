@@ -15,6 +15,7 @@ from dcmm_monai.networks.rating import RatingNetwork, Remembered
 
 NEIGHBOURS = 3
 SIZE, OTHER, PRESENCE = "size", "other", "presence"
+_MOST_PRESENCE, _PRESENCE_MARGIN = 2.0, 0.5  # logits
 _SIDES_MM, _SIZE_KNOTS = (10, 64), 7  # the size's curve runs over the logarithm of the crop's side
 
 
@@ -159,6 +160,14 @@ class AdditiveHierViT(RatingNetwork):
         if self.other_head is not None:
             self.baseline.add_(moved := self.extra(pooled, OTHER).mean(0) - self.other_mean)
             self.other_mean += moved
+
+    @torch.no_grad()
+    def admit(self, pooled: Tensor) -> bool:
+        """Move the zero of the presence score to safely below these real lesions. Returns whether there is one."""
+        if self.presence_head is not None:
+            lowest = self.extra(pooled, PRESENCE).quantile(0.02)
+            self.presence_head.scores.bias -= (lowest - _PRESENCE_MARGIN).clamp_max(_MOST_PRESENCE)
+        return self.presence_head is not None
 
     def keep_cases_of(self, parent: "AdditiveHierViT") -> None:
         """For the same attributes. What those cases' targets were says nothing of ours."""

@@ -72,15 +72,16 @@ class CropNoduled(SampleTransform):
         groups = [readers] if self.fit == "volume" else [[marking] for marking in readers]
         markings = [self._joined(group, volume) if self.fit == "volume" else group[0] for group in groups]
         wanted = [self._slices(marking, volume) for marking in markings]
-        first = min(indices[0] for indices in wanted)
-        slices = volume.read(range(first, max(indices[-1] for indices in wanted) + 1))
+        needed = np.concatenate([*wanted, *(marking.outline.voxels[:, 0] for marking in readers)])
+        first = int(needed.min())
+        slices = volume.read(range(first, needed.max() + 1))
         if not np.isfinite(slices).all():
             raise UserError(f"{volume.source}: the nodule's slices hold values that are not numbers")
-        shared = {"facts": nodule_facts(volume, readers, slices, first), "size_channel": self.size_channel}
-        shared["source_shape"], samples = volume.shape[1:], []
+        facts, samples = nodule_facts(volume, readers, slices, first), []
+        shared = {"facts": facts, "size_channel": self.size_channel, "source_shape": volume.shape[1:]}
 
         def cut(indices: Sequence[int], centre: np.ndarray, size_mm: float, outlined: np.ndarray | None) -> list[dict]:
-            side, rows = self.scale * size_mm + self.margin_mm, np.subtract(indices, first)
+            side, rows = self._side(size_mm), np.subtract(indices, first)
             to_source, span = (
                 window_affine(centre, side / volume.spacing, self.spatial_size),
                 slice(rows[0], rows[-1] + 1),
@@ -97,7 +98,7 @@ class CropNoduled(SampleTransform):
 
         for region, (group, marking, indices) in enumerate(zip(groups, markings, wanted, strict=True)):
             drawn = [each.outline.within(slices.shape, (first, 0, 0)) for each in group if each.drawn]
-            outlined = np.mean(drawn, axis=0, dtype=np.float32) if drawn else None
+            outlined = np.asarray(np.mean(drawn, axis=0, dtype=np.float32)) if drawn else None
             for window in self._windows(marking, indices, volume.spacing):
                 for sample in cut(*window, outlined):
                     weight = marking.shares.get(sample["slice"], 0.0)
@@ -105,13 +106,22 @@ class CropNoduled(SampleTransform):
                         sample | {"weight": weight, "region": region, "present": _present(marking, sample["slice"])}
                     )
         if data.get("teaching") and outlined is not None:
-            random = np.random.default_rng(int(shared["facts"]["fingerprint"][:8], 16))
+            random = np.random.default_rng(int(facts["fingerprint"][:8], 16))
             for index, centre, size in rough_crops(marking, volume.spacing, self.rough_crops, random):
                 samples.append(cut([index], centre, size, outlined)[0] | {"present": _present(marking, index)})
             taken = np.any([each.outline.within(slices.shape, (first, 0, 0)).any(0) for each in readers], axis=0)
-            for row, centre, size in background_crops(slices, taken, volume.spacing, self.background_crops, random):
-                samples.append(cut([first + row], centre, size, np.zeros_like(outlined))[0] | {"present": 0})
+            plain = {key: value for key, value in samples[0].items() if key not in ("mask", "region")}
+            for crop, side, vessel in background_crops(
+                slices, taken, volume.spacing, self.background_crops, self._side, self.spatial_size, random
+            ):
+                image = torch.from_numpy(np.stack([crop, np.full_like(crop, side)][: 1 + self.size_channel]))
+                # A vessel is outlined as anything else is, and its shape in three dimensions then gives it away.
+                mask = {} if vessel else {"mask": torch.zeros_like(image[:1])}
+                samples.append(plain | {"image": image, "weight": 0, "present": 0} | mask)
         return samples
+
+    def _side(self, size_mm: float) -> float:
+        return self.scale * size_mm + self.margin_mm
 
     def size_of(self, outline: Outline, volume: Volume) -> float:
         if self.fit == "volume":

@@ -1,16 +1,18 @@
 """Crops from which a network learns to follow a click: a nodule as a click finds it, and places that hold none."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy import ndimage
 
 from dcmm_monai.images.markings import Marking
+from dcmm_monai.images.windows import cut_window, window_affine
 
 Crop = tuple[int, np.ndarray, float]  # a slice, the centre (row, column), and the size in mm for which it is cut
 CLICK_SIZE_MM = 14.0  # what a search starts from
 _CLICK_ERROR_MM, _CLEAR_MM, _EDGE_PIXELS, _MOST_SLICES = 3.0, 5.0, 4, 12
-_SHARES = {"vessel": 0.6, "rib": 0.16, "wall": 0.12, "lung": 0.12}
+_SHARES = {"vessel": 0.75, "rib": 0.1, "wall": 0.1, "lung": 0.05}
+_MIRRORED_PIXELS, _LUNG_HU, _MOST_ZOOM = 48, -850, 2.5
 
 
 def rough_crops(marking: Marking, spacing: np.ndarray, count: int, random: np.random.Generator) -> Iterator[Crop]:
@@ -25,9 +27,19 @@ def rough_crops(marking: Marking, spacing: np.ndarray, count: int, random: np.ra
 
 
 def background_crops(
-    slices: np.ndarray, taken: np.ndarray, spacing: np.ndarray, count: int, random: np.random.Generator
-) -> Iterator[Crop]:
-    """On vessels, ribs, the chest wall and clear lung of `slices` in HU, clear of the pixels that are `taken`."""
+    slices: np.ndarray,
+    taken: np.ndarray,
+    spacing: np.ndarray,
+    count: int,
+    side_for: Callable[[float], float],
+    pixels: int,
+    random: np.random.Generator,
+) -> Iterator[tuple[np.ndarray, float, bool]]:
+    """On vessels, ribs, the chest wall and clear lung of `slices` in HU, clear of the pixels that are `taken`.
+
+    Gives each crop, its side in mm, and whether it is a vessel's. Around a nodule there are seldom any but small
+    vessels, so half of them are enlarged. Beyond the slice's edge a crop is mirrored: streaks would give it away.
+    """
     if not count:
         return
     rows = np.sort(random.permutation(len(slices))[:_MOST_SLICES])
@@ -52,8 +64,13 @@ def background_crops(
     places = {kind: random.permutation(np.argwhere(where & free)) for kind, where in kinds.items()}
     for kind, wanted in zip(_SHARES, random.multinomial(count, list(_SHARES.values())), strict=True):
         for row, *centre in places[kind][:wanted].tolist():
-            yield (
-                int(rows[row]),
-                centre + random.normal(0, 0.6, 2) / spacing,
-                float(np.exp(random.uniform(np.log(4), np.log(22)))),
-            )
+            side = side_for(np.exp(random.uniform(np.log(4), np.log(22))))
+            zoom = _MOST_ZOOM ** max(random.uniform(-1, 1), 0) if kind == "vessel" else 1
+            middle = np.add(centre, _MIRRORED_PIXELS) + random.normal(0, 0.6, 2) / spacing / zoom
+            mirrored = np.pad(slices[rows[row]], _MIRRORED_PIXELS, mode="reflect")[None]
+            crop = cut_window(mirrored, window_affine(middle, side / zoom / spacing, pixels), pixels)[0]
+            if zoom > 1:  # a larger vessel fills its voxels, and so is as dense as blood
+                blood = max(random.uniform(20, 250), smooth[(row, *centre)])
+                gain = (blood - _LUNG_HU) / (smooth[(row, *centre)] - _LUNG_HU)
+                crop = np.minimum(crop + (gain - 1) * (crop + 700).clip(0), np.maximum(crop, blood))
+            yield crop.astype(np.float32), side, kind == "vessel"

@@ -19,7 +19,7 @@ from dcmm_monai.explain.map_tests import check_maps, evidence_places, similar_ca
 from dcmm_monai.files import write_json, write_text
 from dcmm_monai.metrics import format_summary, summarise
 from dcmm_monai.metrics.shortcuts import describe_shortcuts
-from dcmm_monai.networks import PROTOTYPES
+from dcmm_monai.networks import PROTOTYPES, AdditiveHierViT
 from dcmm_monai.reports.model_card import model_card
 from dcmm_monai.runs.bundle import Bundle
 from dcmm_monai.runs.configs import data_format, write_configs
@@ -49,7 +49,9 @@ def finish(
     hardware.say(f"Keeping epoch {fitting.best['epoch']}. Calibrating on validation, then scoring.")
     inherited = bool(unrated_attributes(cohort))
     embeddings = remember(fitting.evaluator.scorer, dataset, with_ratings=not inherited)
-    validation = score(cohort.part("val"))
+    validation, network = score(cohort.part("val")), predictor.network
+    if isinstance(network, AdditiveHierViT) and network.admit(predictor.tensor(predictor.pooled(validation, False))):
+        validation = score(cohort.part("val"))
     if np.mean([bool(item.objection) for item in validation]) > _MOST_MISSED:
         hardware.say("The model misses too many real nodules to turn a mark down, or to find one's extent.")
         predictor.finds_lesions, validation = False, [replace(item, objection="") for item in validation]
