@@ -72,7 +72,7 @@ def plan(bundle: Bundle, args: argparse.Namespace) -> dict[str, Rows]:
     for name, model in TIMM_BASELINES.items():
         if bundle.config["pretrained"] != "random":  # then all rows start from random weights
             baselines[name]["pretrained"] = weights.get(name, f"timm/{model}")
-    depth = network["depth"] or len(timm.create_model(network["encoder"], weight_init="skip").blocks)
+    depth = network["depth"] or len([*timm.create_model(network["encoder"]).get_submodule("blocks").children()])
     groups = {
         "baselines": baselines,
         "ablations": varied("entropy_weight", {"no-entropy": 0})

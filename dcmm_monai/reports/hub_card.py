@@ -85,7 +85,7 @@ def _results(bundle: Bundle) -> list[str]:
     if "per_case" not in (metrics := bundle.metrics):
         return ["The run holds no figures."]
     found = [
-        *shortcut_weaknesses(metrics.get("shortcuts", {})),
+        *shortcut_weaknesses(metrics.get("shortcuts", {}), {}),
         *explanation_weaknesses(bundle.task, metrics["per_case"], metrics.get("explanations", {}).get("evidence", {})),
     ]
     return [

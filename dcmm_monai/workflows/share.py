@@ -145,7 +145,7 @@ def _write_bundle(folder: Path, run: Path, room_for_pictures: bool, about: dict[
 def _without_places(bundle: Bundle) -> dict[str, Any]:
     """Handlers only watch a training, and name the folders and servers that they write to."""
     config = {key: value for key, value in portable_config(bundle).items() if key in bundle.config}
-    config |= {key: value for key, value in {"parent": None, "handlers": []}.items() if key in config}
+    config |= {"parent": None, "handlers": []} if "train" in config else {}
     config |= {key: config[key] | {"handlers": []} for key in ("train", "validate") if key in config}
     if not re.fullmatch(r"random|timm/[\w.]+", config.get("pretrained", "random")):
         config["pretrained"] = _OWN_WEIGHTS

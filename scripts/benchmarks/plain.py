@@ -14,7 +14,8 @@ from dcmm_monai.engines.memory import keep_freed_memory
 
 def plain_model(architecture: str, classes: int, size: Sequence[int], pretrained: bool = False) -> Any:
     keep_freed_memory()
-    sized = {"img_size": tuple(size)} if timm.get_pretrained_cfg(architecture).fixed_input_size else {}
+    fixed = getattr(timm.get_pretrained_cfg(architecture), "fixed_input_size", False)
+    sized: dict[str, Any] = {"img_size": tuple(size)} if fixed else {}
     return timm.create_model(architecture, pretrained, num_classes=classes, **sized)
 
 
