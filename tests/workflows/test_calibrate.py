@@ -24,6 +24,16 @@ def hospital(tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="module")
+def trained(training, monai_run, tmp_path_factory):
+    """A run that has learned enough to tell such films apart."""
+    folder = tmp_path_factory.mktemp("trained")
+    table = kept_inputs.films(folder / "films", 0, 40)
+    plain = {"network_def#frozen": 0, "augmentation": [], "epochs": 4}
+    monai_run(**training("chestxray_dcmm", folder / "run", dataset_dir=table, **plain))
+    return folder / "run"
+
+
 def lower_end(right):
     return binomtest(int(right.sum()), len(right)).proportion_ci().low
 
@@ -35,8 +45,8 @@ def scored(run, hospital):
 
 @pytest.mark.parametrize("kind", ["new", "dcmm_pictures", "cross_validation"])
 @pytest.mark.parametrize("bound", ["sensitivity", "specificity"])
-def test_the_weights_stay_and_the_bound_holds(dcmm_monai, tiny_run, hospital, tmp_path, kind, bound):
-    run = shutil.copytree(tiny_run("chestxray_dcmm") if kind == "new" else KEPT / kind / "run", tmp_path / "run")
+def test_the_weights_stay_and_the_bound_holds(dcmm_monai, trained, hospital, tmp_path, kind, bound):
+    run = shutil.copytree(trained if kind == "new" else KEPT / kind / "run", tmp_path / "run")
     before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
     dcmm_monai("calibrate", run, hospital, "--output-dir=out", f"--{bound}=0.8")
     assert before == {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
@@ -52,8 +62,8 @@ def test_the_weights_stay_and_the_bound_holds(dcmm_monai, tiny_run, hospital, tm
     assert read_json(tmp_path / "out/metrics.json")["per_case"]["diagnosis"][bound]["value"] == right.mean()
 
 
-def test_two_thresholds_refer_what_lies_between(dcmm_monai, tiny_run, hospital):
-    words = ("calibrate", tiny_run("chestxray_dcmm"), hospital, "--output-dir=out", "--max-missed=0.12")
+def test_two_thresholds_refer_what_lies_between(dcmm_monai, trained, hospital):
+    words = ("calibrate", trained, hospital, "--output-dir=out", "--max-missed=0.12")
     assert "go together" in dcmm_monai(*words, status=2)
     dcmm_monai(*words, "--max-false-alarms=0.12")
     table, ill = scored("out", hospital)
@@ -65,10 +75,10 @@ def test_two_thresholds_refer_what_lies_between(dcmm_monai, tiny_run, hospital):
     assert "refer to a person" in dcmm_monai("explain", "out", film, "--output-dir=explained")
 
 
-def test_its_cases_never_count_as_test_cases(dcmm_monai, tiny_run, hospital, tmp_path):
+def test_its_cases_never_count_as_test_cases(dcmm_monai, trained, hospital, tmp_path):
     table = pd.read_csv(hospital).assign(image=lambda rows: f"{hospital.parent}/" + rows["image"])
     table[:40].to_csv("first.csv", index=False)
-    dcmm_monai("calibrate", tiny_run("chestxray_dcmm"), "first.csv", "--output-dir=run")
+    dcmm_monai("calibrate", trained, "first.csv", "--output-dir=run")
     assert read_json(tmp_path / "run/metrics.json")["scored"] == "calibration"
     assert "learned from all 40" in dcmm_monai("evaluate", "run", "first.csv", "--output-dir=out", status=2)
     table.loc[40, "patient_id"] = table["patient_id"][0]  # who returns with a new film
@@ -85,7 +95,7 @@ def test_its_cases_never_count_as_test_cases(dcmm_monai, tiny_run, hospital, tmp
         (40, ["--specificity=95"], "not a share"),
     ],
 )
-def test_too_few_cases_make_no_run(dcmm_monai, tiny_run, tmp_path, rows, options, cause):
+def test_too_few_cases_make_no_run(dcmm_monai, trained, tmp_path, rows, options, cause):
     table = kept_inputs.films(tmp_path / "films", 5, rows)
-    printed = dcmm_monai("calibrate", tiny_run("chestxray_dcmm"), table, "--output-dir=out", *options, status=2)
+    printed = dcmm_monai("calibrate", trained, table, "--output-dir=out", *options, status=2)
     assert cause in printed.lower() and not (tmp_path / "out").exists()
