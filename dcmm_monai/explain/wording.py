@@ -18,10 +18,11 @@ UNSPLIT = "The ratings do not explain this result: this network reads more of th
 PHRASES = {
     "rating": "rating {number} on {low} to {high}",
     "interval": f"{COVERAGE:.0%} prediction interval {{low}} to {{high}}",
-    "chance": "{kind} of {finding} {own}, {side} the threshold of {limit}",
+    "chance": "{kind} of {finding} {own}, {side}",
     "likeliest": "likeliest class {word}, {kind} {own}",
-    "reached": "at or above",
-    "missed": "below",
+    "reached": "at or above the threshold of {limit}",
+    "missed": "below the threshold of {limit}",
+    "between": "between the thresholds of {low} and {high}",
 }
 _CHECKED = (
     ("ages", "age_years", "age"),
@@ -84,6 +85,11 @@ def rated(answer: Answer) -> str:
     return f"{answer.word} ({number} on {answer.label.scale[0]} to {answer.label.scale[1]})"
 
 
+def _threshold(limit: float, chance: float) -> str:
+    text = beside(chance, limit, 0, 100)[1]
+    return format_probability(limit) if float(text) in (0, 100) else f"{text}%"
+
+
 def chance_name(calibration: Calibration) -> str:
     return "probability" if calibration.fitted else "uncalibrated score"
 
@@ -100,16 +106,13 @@ def chances(answer: Answer, calibration: Calibration) -> list[str]:
     if calibration.threshold is not None:
         chance = answer.probabilities[label.question]
         limit = min(calibration.referral or [calibration.threshold], key=lambda limit: abs(limit - chance))
-        own, theirs = (f"{text}%" for text in beside(chance, limit, 0, 100))
-        own = (
-            own
-            if 0.01 <= chance <= 0.99 or (not 0.02 <= limit <= 0.98 and 1e-4 < chance < 0.9999)
-            else format_probability(chance)
-        )
-        side = PHRASES["reached" if chance >= limit else "missed"]
-        phrases.append(
-            PHRASES["chance"].format(kind=kind, finding=label.question_word, own=own, side=side, limit=theirs)
-        )
+        exact = 0.01 <= chance <= 0.99 or (not 0.02 <= limit <= 0.98 and 1e-4 < chance < 0.9999)
+        own = beside(chance, limit, 0, 100)[0] + "%" if exact else format_probability(chance)
+        side = PHRASES["reached" if chance >= limit else "missed"].format(limit=_threshold(limit, chance))
+        if answer.referred and calibration.referral:
+            low, high = (_threshold(end, chance) for end in calibration.referral)
+            side = PHRASES["between"].format(low=low, high=high)
+        phrases.append(PHRASES["chance"].format(kind=kind, finding=label.question_word, own=own, side=side))
     if len(label.classes) > 2 and answer.value != label.question:
         own = format_probability(answer.probabilities[str(answer.value)])
         phrases.append(PHRASES["likeliest"].format(word=answer.word, kind=kind, own=own))

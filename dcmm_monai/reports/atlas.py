@@ -92,8 +92,7 @@ def _covariate_curve(label: Label, count: int) -> dict[str, Any]:
 
 def _size_curve(network: AdditiveHierViT, count: int) -> dict[str, Any]:
     """The network reads the side of the crop. The training cases say which diameter gives which."""
-    sizes = network.case_sizes[(network.case_sizes > 0).all(1)].cpu()
-    sizes = sizes[sizes[:, 1].argsort()].numpy()
+    sizes = network.case_sizes[(network.case_sizes > 0).all(1)].cpu().numpy()
     curve = _curve(None, count, (count - 1) * size_input(torch.tensor(sizes[:, 0])).clamp(0, 1).numpy())
     if len(np.unique(sizes[:, 1])) < 2:
         return curve

@@ -1,9 +1,9 @@
 """The case page: why did the model say that?"""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from markupsafe import escape
 
 from dcmm_monai.explain import Explanation, drawing, nodules, wording
@@ -101,7 +101,7 @@ def index_entry(why: Explanation, link: str) -> dict[str, Any]:
 def index_page(entries: Sequence[Mapping[str, Any]], name: str, demo: bool, title: str = "") -> str:
     """Flagged cases come first, since no number speaks for them, and then the highest results."""
     rows = [{**entry, "number": number} for number, entry in enumerate(entries, 1)]
-    rows.sort(key=lambda row: -np.inf if row["rank"] is None else -row["rank"])
+    rows.sort(key=lambda row: math.inf if row["rank"] is None else -row["rank"])
     rows = [row | {"place": place} for place, row in enumerate(rows)]
     return render("index.html", rows=sorted(rows, key=lambda row: not row["flags"]), name=name, demo=demo, title=title)
 

@@ -135,7 +135,7 @@ class Pictures:
         volume, side_mm, key = lesion.volume, nodules.context_mm(lesion), lesion.key_slice
         reach = [*lesion.slices, *(lesion.outline.voxels[:, 0].tolist() if lesion.outline else ())]
         indices = range(max(min(reach) - 1, 0), min(max(reach) + 2, volume.shape[0]))
-        side, frames = int(np.clip(2.5 * side_mm / volume.spacing.min(), 128, 256)), []
+        side, frames = int(np.clip(2.5 * side_mm / volume.spacing.min(), 128, 256)), list[Frame]()
         for index in indices:
             images = {
                 name: data_uri(nodules.plain_slice(lesion, index, side_mm, side, window))

@@ -94,6 +94,7 @@ def test_several_targets_pictures_and_covariates(clinical_run, open_page, target
     why = model.explain(files, target, covariates={"age": 60, "sex": "male"}, insist=True)
     page = open_page(case_page(why))
     assert page.locator(".answer").count() == 3 and "refer to a person" in page.inner_text(".further")
+    assert "between the thresholds of <1% and >99%" in page.inner_text("main")
     assert "prediction interval" in page.inner_text("main") and "male" in page.inner_text(".sum [data-term=sex]")
     shares = [f"Counts {share:.0%}" for share in why.readings[0].shares]
     assert [text.splitlines()[1] for text in page.locator(".pictures figcaption").all_inner_texts()] == shares

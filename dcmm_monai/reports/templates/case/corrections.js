@@ -20,6 +20,11 @@ function beside(value, limit, decimals, scale = 1) {
 
 const percent = (chance) => (chance < 0.01 ? "<1%" : chance > 0.99 ? ">99%" : `${fixed(100 * chance, 0)}%`);
 
+function threshold(limit, chance) {
+  const text = beside(chance, limit, 0, 100)[1];
+  return text % 100 ? `${text}%` : percent(limit);
+}
+
 function estimate(target, raw) {
   const scores = target.folds.map((fold, f) => dot(fold.weights, raw[f]) + fold.constant);
   const logits = target.folds.map((fold, f) => fold.offset.map((offset, i) => fold.slope * raw[f][i] + offset));
@@ -45,18 +50,21 @@ function words(target, { rating, chance, chances, index }) {
     return [word(rating), number.margin === null ? [] : [fill("interval", ends)]];
   }
   const phrases = [];
+  const zone = thresholds.filter((limit) => chance >= limit).length;
   if (scale) phrases.push(fill("rating", { number: beside(rating, target.cutoff ?? rating, 1)[0], low: scale[0], high: scale[1] }));
   if (thresholds.length) {
     const limit = thresholds.reduce((a, b) => (Math.abs(b - chance) < Math.abs(a - chance) ? b : a));
-    const [own, theirs] = beside(chance, limit, 0, 100).map((text) => `${text}%`);
     const exact = (chance >= 0.01 && chance <= 0.99) || ((limit < 0.02 || limit > 0.98) && chance > 1e-4 && chance < 0.9999);
-    const side = RULE.phrases[chance >= limit ? "reached" : "missed"];
-    phrases.push(fill("chance", { kind, finding: target.findingWord, own: exact ? own : percent(chance), side, limit: theirs }));
+    const own = exact ? `${beside(chance, limit, 0, 100)[0]}%` : percent(chance);
+    const [low, high] = thresholds.map((end) => threshold(end, chance));
+    const where = zone > 0 && zone < thresholds.length ? "between" : chance >= limit ? "reached" : "missed";
+    const side = fill(where, { low, high, limit: threshold(limit, chance) });
+    phrases.push(fill("chance", { kind, finding: target.findingWord, own, side }));
   }
   if (target.words.length > 2 && index !== target.finding) {
     phrases.push(fill("likeliest", { kind, word: target.words[index], own: percent(chances[index]) }));
   }
-  return [target.verdicts[thresholds.filter((limit) => chance >= limit).length][index], phrases];
+  return [target.verdicts[zone][index], phrases];
 }
 
 function draw(target, terms, score) {
