@@ -149,8 +149,8 @@ def _behind(why: Explanation, answer: Answer) -> list[sr.Measurement]:
         event = f"{each} (mean rating above {label.cutoff:g})" if label.scale else label.word(label.classes.index(each))
         meaning = f"{wording.sentence(wording.chance_name(calibration))} of {event}"
         numbers.append(_number(why, label, meaning, chance, _NO_UNITS, label.name, each))
-    limits = dict(zip(("Referral from", "Referral up to"), calibration.referral or (), strict=False))
-    for meaning, limit in (limits or {"Decision threshold": calibration.threshold}).items():
+    meanings = ("Referral from", "Referral up to") if calibration.referral else ("Decision threshold",)
+    for meaning, limit in zip(meanings, calibration.referral or [calibration.threshold], strict=True):
         numbers += [] if limit is None else [_number(why, label, meaning, limit, _NO_UNITS)]
     return numbers
 

@@ -1,4 +1,3 @@
-import json
 import shutil
 
 import numpy as np
@@ -7,10 +6,25 @@ import pytest
 from filelock import FileLock
 from PIL import Image
 
+from dcmm_monai.files import read_json, write_json
+
+OUTLINING = {
+    "epochs": 3,
+    "batch_size": 16,
+    "sampler#max_samples": None,
+    "sampler#draws_per_case": 32,
+    "leave_out": None,
+}
+OUTLINING |= {"optimizer#lr": 0.006, "loss#mask_weight": 2, "network_def#presence_weight": 1}
+
 
 @pytest.fixture(scope="session")
 def served_run(shared_data, tiny, common):
-    """A function from "nodule" or "picture" to a run that was briefly trained on public data."""
+    """A function from "nodule" or "picture" to a run that was briefly trained on public data.
+
+    "clicked" is the nodule run as trained. It finds a ball from a click, but not a real nodule on the chest wall, so
+    "nodule" is a copy that turns no mark down.
+    """
     from dcmm_monai import train
 
     def nodules(folder):
@@ -18,7 +32,7 @@ def served_run(shared_data, tiny, common):
         for column in ("image", "mask"):
             table[column] = f"{shared_data / 'lidc-nodules'}/" + table[column]
         table.to_csv(folder / "nodule.csv", index=False)
-        return "lidc_hiervit", folder / "nodule.csv"
+        return "lidc_hiervit", folder / "nodule.csv", OUTLINING
 
     def pictures(folder):
         for split, count in (("train", 60), ("test", 10)):
@@ -26,15 +40,17 @@ def served_run(shared_data, tiny, common):
                 (target := folder / "picture" / split / source.name).mkdir(parents=True, exist_ok=True)
                 for file in sorted(source.iterdir())[:count]:
                     shutil.copyfile(file, target / file.name)
-        return "chestxray_dcmm", folder / "picture"
+        return "chestxray_dcmm", folder / "picture", {"epochs": 4, "sampler#max_samples": 384}
 
     def run(kind):
         (folder := common / "served").mkdir(exist_ok=True)
         with FileLock(folder / f"{kind}.lock"):
-            if not (path := folder / f"{kind}-run").exists():
-                name, data = {"nodule": nodules, "picture": pictures}[kind](folder)
-                changes = {"dataset_dir": str(data), "output_dir": str(path), "epochs": 4, "sampler#max_samples": 384}
-                train(name, **tiny(name) | changes)
+            if not (path := folder / f"{kind}-run").exists() and kind == "nodule":
+                metadata = shutil.copytree(run("clicked"), path) / "configs" / "metadata.json"
+                write_json(metadata, read_json(metadata) | {"finds_lesions": False})
+            elif not path.exists():
+                name, data, changes = {"clicked": nodules, "picture": pictures}[kind](folder)
+                train(name, **tiny(name) | changes, dataset_dir=data, output_dir=path)
         return path
 
     return run
@@ -62,7 +78,7 @@ def clinical_run(common, tiny, dcmm_monai):
             dcmm_monai("new", "own", folder / "bundle", "--data", table, *shapes.split(), "--case-column", "breast")
             options = tiny("derm7pt_hiervit") | {"network_def#other": True, "optimizer#lr": 0.01}
             train(folder / "bundle", **options, dataset_dir=table, output_dir=run)
-            calibration = json.loads((path := run / "models" / "calibration.json").read_bytes())
+            calibration = read_json(path := run / "models" / "calibration.json")
             calibration["heads"]["spots"]["referral"] = [0.001, 0.999]
-            path.write_text(json.dumps(calibration), encoding="utf-8")
+            write_json(path, calibration)
     return run

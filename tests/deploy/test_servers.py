@@ -17,9 +17,10 @@ import pydicom
 import pytest
 import SimpleITK as sitk
 
-from dcmm_monai import Model
+from dcmm_monai import Model, UserError
 from dcmm_monai.cohorts.cohort import Case
 from dcmm_monai.deploy import example, export
+from dcmm_monai.deploy.label.jobs import Jobs
 from dcmm_monai.images.regions import Sphere
 from tests import ct_files
 from tests.serving import label_server, moved_export, parts, run_deploy
@@ -193,20 +194,22 @@ def test_slicer_gets_the_ratings_as_the_segments_name_whichever_way_it_numbers_s
         assert as_row(same) == pytest.approx(as_row(answers), abs=1e-4)
 
 
-def test_one_click_is_enough_and_a_click_on_nothing_gets_an_empty_mask(servers, tmp_path):
-    server = servers["nodule"]
-    answers, mask = parts(server.infer("nodule", "ball", OHIF | {"foreground": [[28, 17, 6]]}), tmp_path)
+def test_one_click_is_enough_and_a_click_on_nothing_gets_an_empty_mask(served_run, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    jobs, click = Jobs(served_run("clicked")), {"foreground": [[28, 17, 6]]}
+    mask, answers = jobs.infer([str(ct_files.write_nifti(tmp_path / "ball.nii"))], click, True)
     drawn = sitk.GetArrayFromImage(sitk.ReadImage(mask))
     assert 2 * (drawn & ct_files.MASK).sum() / (drawn.sum() + ct_files.MASK.sum()) > 0.5
     assert answers["measurements"]["volume_mm3"] == pytest.approx(drawn.sum() * ct_files.SPACING.prod())
     assert answers["measurements"]["short_axis_mm"] > 0 and answers["nodule"]["marked_diameter_mm"] is None
 
     air = np.random.default_rng(0).normal(-870, 30, ct_files.SHAPE).astype(np.int16)
-    scan = ct_files.write_nifti(tmp_path / "air.nii.gz", air)
-    answers, mask = parts(server.infer("nodule", scan, OHIF | {"foreground": [[28, 17, 6]]}), tmp_path)
+    mask, answers = jobs.infer([scan := str(ct_files.write_nifti(tmp_path / "air.nii", air))], click, True)
     assert not answers["results"] and answers["score"] is None and "no nodule" in answers["flags"][0]
-    assert "No result" in answers["summary"] and "no nodule" in server.ask("GET", answers["case_page"]).text
+    assert "No result" in answers["summary"] and "no nodule" in jobs.page([scan], click)
     assert np.array_equal(sitk.GetArrayFromImage(sitk.ReadImage(mask)), 0 * drawn)
+    with pytest.raises(UserError, match="no nodule"):
+        jobs.uncertainty(scan, click, "")
 
 
 def test_label_keeps_serving_after_bad_input(servers, shared_data, tmp_path):

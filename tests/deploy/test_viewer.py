@@ -5,7 +5,6 @@ in a network namespace with loopback only. Their screenshots stay in this test's
 """
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +16,7 @@ from PIL import Image
 
 from dcmm_monai.deploy.environment import make_environment
 from tests import ct_files
+from tests.deploy.viewer.nodules import BALL
 from tests.dicom_tools import program
 from tests.serving import DICOMWEB_PLUGIN, ROOT, moved_export
 
@@ -32,8 +32,8 @@ def in_namespace(served_run, tmp_path):
         pytest.skip("Orthanc listens on every interface, and this system gives it no network namespace")
     make_environment("label", ROOT / ".venv-label")  # while there is a network
 
-    def run(kind):
-        moved_export(served_run(kind), "label", tmp_path).rename(tmp_path / "app")
+    def run(kind, served):
+        moved_export(served_run(served), "label", tmp_path).rename(tmp_path / "app")
         tests = Path(__file__).with_name("viewer") / f"{kind}s.py"
         command = [*isolated, sys.executable, "-m", "pytest", tests, "-x", "-pno:cacheprovider", "--basetemp=inner"]
         settings = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
@@ -44,17 +44,26 @@ def in_namespace(served_run, tmp_path):
     return run
 
 
+def with_ball(image):
+    """In the right lung, for a model that is too small to find the real nodule's extent."""
+    rows, columns = np.indices((image.Rows, image.Columns)) * image.PixelSpacing[0]
+    x, y, z = np.subtract(image.ImagePositionPatient, BALL, dtype=float)
+    inside = (x + columns) ** 2 + (y + rows) ** 2 + z**2 < 5**2
+    image.PixelData = np.where(inside, 30 - int(image.RescaleIntercept), image.pixel_array).tobytes()
+    return image
+
+
 def test_a_nodule_in_ohif(in_namespace, served_run, shared_data, dcmm_monai, tmp_path):
     (study := tmp_path / "lidc").mkdir()
     for file in (shared_data / "LIDC-IDRI").rglob("*.dcm"):  # 24 of 133 slices: Chromium draws them without a GPU
         if -146 < pydicom.dcmread(file, stop_before_pixels=True).ImagePositionPatient[2] < -86:
-            shutil.copyfile(file, study / file.name)
+            with_ball(pydicom.dcmread(file)).save_as(study / file.name)
     where = "--centre=56,86,-116", "--diameter=27"
     dcmm_monai("explain", served_run("nodule"), study, *where, "--dicom", "--output-dir", tmp_path / "explained")
     others = {"1.2.3.1": {"without": [2]}, "1.2.3.2": {"Modality": "MR"}, "1.2.3.3": {}}
     for uid, traits in others.items():
         ct_files.write_series(tmp_path / "others" / uid, SeriesInstanceUID=uid, PatientID="another", **traits)
-    in_namespace("nodule")
+    in_namespace("nodule", "clicked")
 
 
 def test_pictures_in_ohif(in_namespace, served_run, shared_data, dcmm_monai, tmp_path):
@@ -73,4 +82,4 @@ def test_pictures_in_ohif(in_namespace, served_run, shared_data, dcmm_monai, tmp
         file.SOPInstanceUID, file.InstanceNumber = f"1.2.{number}.1.{index}", index
         file.save_as(archive / file.SOPInstanceUID, enforce_file_format=True)
     dcmm_monai("explain", served_run("picture"), archive / "1.2.2.1.2", "--dicom", "--output-dir", "explained")
-    in_namespace("picture")
+    in_namespace("picture", "picture")

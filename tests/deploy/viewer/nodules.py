@@ -12,6 +12,7 @@ from PIL import Image
 from tests.serving import VIEWPORT
 
 ACROSS_THE_BALL = {"foreground": [[20, 18, 6], [34, 18, 6]]}
+BALL, LUNG = [-70, 50, -115], [-85, 30, -115]
 CENTRE = [56, 86, -115]  # of the nodule that LIDC's radiologists outlined
 
 
@@ -41,9 +42,9 @@ def coloured(page, point):
     return np.median(np.ptp(pixels[..., :3], axis=2)) > 15
 
 
-def wait_for_outline(page):
-    assert any(coloured(page, CENTRE) or page.wait_for_timeout(500) for _ in range(60))
-    assert not coloured(page, [-CENTRE[0], *CENTRE[1:]])
+def wait_for_outline(page, point):
+    assert any(coloured(page, point) or page.wait_for_timeout(500) for _ in range(60))
+    assert not coloured(page, [-point[0], *point[1:]])
 
 
 def test_next_sample_fetches_no_unmarked_ct(server, lidc):
@@ -92,8 +93,8 @@ def test_a_click_gives_the_outline_the_ratings_and_the_case_page(page, server, l
     assert page.locator("[data-cy=study-browser-thumbnail]").count() == 1  # and none of another patient
     page.locator(".settingsTable button").click()
     page.get_by_text("Point Prompts", exact=True).click()
-    page.evaluate(f"point => {{ const v = {VIEWPORT}; v.jumpToWorld(point); v.setZoom(2); v.render(); }}", CENTRE)
-    assert not coloured(page, CENTRE)
+    page.evaluate(f"point => {{ const v = {VIEWPORT}; v.jumpToWorld(point); v.render(); }}", BALL)
+    assert not coloured(page, BALL)
     panel = page.locator("#dcmm-panel")
 
     def run(*points):
@@ -105,11 +106,11 @@ def test_a_click_gives_the_outline_the_ratings_and_the_case_page(page, server, l
         panel.get_by_text("Working…").wait_for(state="detached")
         return reply.value
 
-    assert run(CENTRE).status == 200
-    wait_for_outline(page)
+    assert run(BALL).status == 200
+    wait_for_outline(page, BALL)
     link = panel.get_by_role("link", name="Open the case page")
     answers = server.ask("GET", link.get_attribute("href").removesuffix("/page")).json()
-    assert answers["nodule"]["centre"] == pytest.approx(CENTRE, abs=4)
+    assert answers["nodule"]["centre"] == pytest.approx(BALL, abs=2)
     rating = f"{answers['results']['malignancy']['rating']:.1f}"
     assert all(text in panel.inner_text() for text in (f"rating {rating}", "Spiculation", "mm³"))
     page.screenshot(path=prepared / "outline.png")
@@ -119,10 +120,11 @@ def test_a_click_gives_the_outline_the_ratings_and_the_case_page(page, server, l
     tab.value.screenshot(path=prepared / "case-page.png")
     tab.value.close()
 
-    # The panel's side of a result without a rating. The last nodule's points are gone, or this would be refused.
+    # The last point is gone, or the two would be taken for a nodule's edges.
+    assert run(LUNG).status == 200 and "No result: the model finds no nodule" in panel.inner_text()
     nothing = answers | {"lines": ["No nodule <b>here</b>"], "cautions": ["<img src=x onerror=alert(1)>"]}
     page.route("**/results/*", lambda route: route.fulfill(json=nothing))
-    assert run([48, 80, -115], [64, 92, -115]).status == 200
+    assert run(BALL).status == 200
     assert all(text in panel.inner_text() for text in (*nothing["lines"], *nothing["cautions"]))
     assert "malignancy" not in panel.inner_text() and not panel.locator("b, img").count()
 
@@ -155,7 +157,7 @@ def test_the_stored_results_open(page, orthanc, server, lidc, prepared):
     page.get_by_text("LOAD", exact=True).wait_for(state="detached")
     page.wait_for_function(f"() => {VIEWPORT}?.csImage", polling=500)
     page.evaluate(f"index => cornerstone.utilities.jumpToSlice({VIEWPORT}.element, {{ imageIndex: index }})", index)
-    wait_for_outline(page)
+    wait_for_outline(page, CENTRE)
 
 
 def test_a_models_own_seg_is_no_label_and_a_stopped_archive_is_named(server, orthanc):
