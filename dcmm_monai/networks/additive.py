@@ -166,7 +166,7 @@ class AdditiveHierViT(RatingNetwork):
         """Move the zero of the presence score to safely below these real lesions. Returns whether there is one."""
         if self.presence_head is not None:
             lowest = self.extra(pooled, PRESENCE).quantile(0.02)
-            self.presence_head.scores.bias -= (lowest - _PRESENCE_MARGIN).clamp_max(_MOST_PRESENCE)
+            self.presence_head.scores.bias.sub_((lowest - _PRESENCE_MARGIN).clamp_max(_MOST_PRESENCE))
         return self.presence_head is not None
 
     def keep_cases_of(self, parent: "AdditiveHierViT") -> None:

@@ -329,7 +329,7 @@ def _outline(architecture: str) -> Any:
     # Even without weights, a ViT's initialisation would be most of the time that a model takes to load.
     plain = timm.model_entrypoint(architecture).__module__ == vision_transformer.__name__
     with torch.device("meta"):
-        return timm.create_model(architecture, **{"weight_init": "skip"} if plain else {})
+        return timm.create_model(architecture, weight_init="skip" if plain else None)
 
 
 def _plain(attention: Any) -> bool:

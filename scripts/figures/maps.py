@@ -65,7 +65,7 @@ def correlations(whys: Sequence[Explanation]) -> None:
         between = [correlation(map_of(why, a), map_of(why, b)) for why in whys for a, b in pairs]
         print(f"Median correlation between one case's attributes: {np.median(between):.2f}")
     for name, change in (("another seed", {"seed": 1}), ("random weights", {"fold": random})):
-        others = [replace(why.readings[0], _values={}, **change) for why in few]  # type: ignore[arg-type]
+        others = [replace(why.readings[0], _values={}, **change) for why in few]
         own = [
             correlation(map_of(why, label), map_of(why, label, other))
             for why, other in zip(few, others, strict=True)

@@ -35,7 +35,7 @@ def run(request, tiny_run, tiny_folds, monkeypatch, tmp_path):
     for file in folder.rglob("metadata.json"):
         write_json(file, read_json(file) | {"finds_lesions": True})
     monkeypatch.setattr(Decoder, "forward", lambda self, tokens, pixels: 40 * (pixels[:, :1] - 0.6))
-    monkeypatch.setattr("dcmm_monai.inputs.nodules._LEAST_PRESENCE", -np.inf)
+    monkeypatch.setattr("dcmm_monai.engines.scoring.PRESENCE", "none")
     return folder
 
 
@@ -66,6 +66,14 @@ def refused(dcmm_monai):
 @pytest.mark.parametrize("size", [[], ["--diameter=18"]])
 def test_a_mark_in_clear_lung(refused, run, ct, size):
     assert refused(run, ct, "--centre=75,75,20", *size) == "the model finds no nodule at the mark"
+
+
+def test_a_click_on_a_vessel(refused, run):
+    x, y, z = np.ogrid[:100, :100, :20]
+    hu = np.where((abs(x - 30) < 12) & (abs(y - 30) < 2) & (z == 10), 60, -850)
+    hu = hu + np.random.default_rng(0).integers(-40, 41, hu.shape)
+    nibabel.Nifti1Image(hu.astype(np.int16), np.diag([-1.0, -1.0, 2.0, 1.0])).to_filename("ct.nii")
+    assert "as a vessel is" in refused(run, "ct.nii", "--centre=30,30,20")
 
 
 def test_a_diameter_in_cm(refused, run, ct):
