@@ -39,7 +39,7 @@ def to_loss(options: Options) -> Iterator[Line]:
         yield Line(
             f"{name}, {counts} validation cases, {len(plain)} epochs, {hardware}",
             (f"{reached:.1f} s" if reached else f"not reached in {ours[-1][0]:.1f} s") + f"; its best is {best:.3f}",
-            f"plain timm: {their_time:.1f} s to a loss of {goal:.3f}",
+            f"plain timm, all blocks: {their_time:.1f} s to a loss of {goal:.3f}",
             reached and reached / their_time,
         )
 
@@ -86,7 +86,7 @@ def _plain(bundle: Bundle, data: TrainingData, hardware: Hardware) -> Curve:
     pretrained = config["pretrained"] != "random"
     model = plain_model(network["encoder"], len(label.classes), data.shape[1:], pretrained).to(hardware.device)
     torch.nn.init.zeros_(model.get_classifier().weight)
-    rate, steps = _RATE if network.get("frozen") else config["optimizer"]["lr"], -(-len(training) // batch)
+    rate, steps = _RATE if network.get("frozen") == "all" else config["optimizer"]["lr"], -(-len(training) // batch)
     optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, epochs * steps + 1, pct_start=0.1)
     step = plain_step(model, optimizer, hardware)

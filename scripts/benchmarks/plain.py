@@ -12,11 +12,11 @@ from dcmm_monai.engines.hardware import Hardware
 from dcmm_monai.engines.memory import keep_freed_memory
 
 
-def plain_model(architecture: str, classes: int, size: Sequence[int], pretrained: bool = False) -> Any:
+def plain_model(architecture: str, classes: int, size: Sequence[int], pretrained: bool = False, **shape: Any) -> Any:
     keep_freed_memory()
     fixed = getattr(timm.get_pretrained_cfg(architecture), "fixed_input_size", False)
     sized: dict[str, Any] = {"img_size": tuple(size)} if fixed else {}
-    return timm.create_model(architecture, pretrained, num_classes=classes, **sized)
+    return timm.create_model(architecture, pretrained, num_classes=classes, **sized, **shape)
 
 
 def normalised(model: Any, images: Tensor) -> Tensor:

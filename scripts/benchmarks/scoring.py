@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,7 +37,9 @@ def radiographs(options: Options) -> Iterator[Line]:
     model = Model.load(run_of("chestxray_dcmm", options), options.training["device"])
     files, fold = picture_table(options)["image"].tolist()[: options.cases], model.folds[0]
     size, device = fold.network.input_shape[1:], fold.hardware.device
-    theirs = plain_model(fold.network.options.architecture, 2, size).to(device).eval()
+    encoder = fold.network.options
+    blocks: dict[str, Any] = {"depth": encoder.depth} if encoder.depth else {}  # as many as ours has
+    theirs = plain_model(encoder.architecture, 2, size, **blocks).to(device).eval()
 
     def read(file: str) -> np.ndarray:
         return np.asarray(Image.open(file).convert("L").resize(size[::-1], Image.Resampling.BILINEAR))

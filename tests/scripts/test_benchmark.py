@@ -17,7 +17,7 @@ def test_the_time_to_a_loss_is_that_of_the_first_epoch_that_reaches_it(options, 
     options = replace(options, bundles={name: demo_data(name)}, changes=tiny(name))
     (line,) = fine_tuning.to_loss(options)
     assert "16 training and 8 validation cases, 2 epochs" in line.what
-    assert re.fullmatch(r"plain timm: [\d.]+ s to a loss of 0\.\d+", line.baseline)
+    assert re.fullmatch(r"plain timm, all blocks: [\d.]+ s to a loss of 0\.\d+", line.baseline)
 
     monkeypatch.setattr(fine_tuning, "_plain", lambda *_: [(10, 0.6), (20, 0.4), (30, 0.5)])
     for ours, ratio in ([(2, 0.5), (5, 0.4), (8, 0.3)], 0.25), ([(2, 0.5), (5, 0.41)], None):
@@ -43,6 +43,8 @@ def test_the_rows_on_public_data(options, shared_data, tiny_run):
     assert next(scoring.radiographs(options)).what.startswith("scoring 4 radiographs")
 
 
-def test_a_step_beside_plain_timm(options):
-    (line,) = steps.dcmm_step(replace(options, cases=1, changes={"image_size": 32, "network_def#depth": 1}))
-    assert line.what.startswith("DCMMTransformer") and line.ratio > 0
+@pytest.mark.parametrize(("row", "network"), [(steps.dcmm_step, "DCMMTransformer"), (steps.hiervit_step, "HierViT")])
+def test_a_step_beside_plain_timm(options, row, network):
+    small = {"image_size": 32, "network_def#depth": 1, "network_def#encoder": "test_vit"}
+    (line,) = row(replace(options, cases=1, changes=small))
+    assert line.what.startswith(network) and line.ratio > 0

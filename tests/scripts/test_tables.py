@@ -36,7 +36,8 @@ def test_dcmm_against_a_baseline_over_seeds(rows_of, tmp_path):
 
     torch.save(timm.create_model("vit_tiny_patch16_224", embed_dim=32, depth=1, num_heads=2).state_dict(), "vit.pt")
     options = "--groups baselines --seeds 0 1 --skip sbm swin maxvit convit --weights deit=absent.safetensors"
-    rows = rows_of("dcmm_tables.py", "chestxray_dcmm", *options.split(), pretrained=tmp_path / "vit.pt")
+    weights = {"pretrained": tmp_path / "vit.pt", "network_def#encoder": "vit_tiny_patch16_224"}
+    rows = rows_of("dcmm_tables.py", "chestxray_dcmm", *options.split(), **weights)
     aucs = {}
     for name in ("dcmm", "vit"):
         tables = [pd.read_csv(f"out/{name}/seed{seed}/predictions.csv") for seed in (0, 1)]
