@@ -45,6 +45,6 @@ def test_the_rows_on_public_data(options, shared_data, tiny_run):
 
 @pytest.mark.parametrize(("row", "network"), [(steps.dcmm_step, "DCMMTransformer"), (steps.hiervit_step, "HierViT")])
 def test_a_step_beside_plain_timm(options, row, network):
-    small = {"image_size": 32, "network_def#depth": 1, "network_def#encoder": "test_vit"}
+    small = {"image_size": 32, "network_def#depth": 1, "network_def#encoder": "vit_tiny_patch16_224"}
     (line,) = row(replace(options, cases=1, changes=small))
     assert line.what.startswith(network) and line.ratio > 0
