@@ -8,6 +8,7 @@ from PIL import Image
 
 from dcmm_monai.files import read_json, write_json
 
+LEARNING = {"epochs": 8, "batch_size": 8, "sampler#max_samples": 384, "network_def#frozen": 0}
 OUTLINING = {
     "epochs": 3,
     "batch_size": 16,
@@ -40,7 +41,7 @@ def served_run(shared_data, tiny, common):
                 (target := folder / "picture" / split / source.name).mkdir(parents=True, exist_ok=True)
                 for file in sorted(source.iterdir())[:count]:
                     shutil.copyfile(file, target / file.name)
-        return "chestxray_dcmm", folder / "picture", {"epochs": 4, "sampler#max_samples": 384}
+        return "chestxray_dcmm", folder / "picture", LEARNING
 
     def run(kind):
         (folder := common / "served").mkdir(exist_ok=True)
