@@ -33,6 +33,7 @@ from dcmm_monai.workflows.data import TrainingData
 from dcmm_monai.workflows.results import by_prototypes, gallery, report_on, write_results
 
 _MOST_MISSED = 0.1  # of the validation nodules, for a model that may turn marks down
+_FEWEST_LESIONS = 30  # by which that is judged. Training cases make up the number.
 
 
 def finish(
@@ -52,7 +53,8 @@ def finish(
     validation, network = score(cohort.part("val")), predictor.network
     if isinstance(network, AdditiveHierViT) and network.admit(predictor.tensor(predictor.pooled(validation, False))):
         validation = score(cohort.part("val"))
-    if np.mean([bool(item.objection) for item in validation]) > _MOST_MISSED:
+    more = max(_FEWEST_LESIONS - len(validation), 0) * predictor.finds_lesions
+    if np.mean([bool(item.objection) for item in validation + score(cohort.part("train")[:more])]) > _MOST_MISSED:
         hardware.say("The model misses too many real nodules to turn a mark down, or to find one's extent.")
         predictor.finds_lesions, validation = False, [replace(item, objection="") for item in validation]
     if inherited and data.parent:

@@ -38,11 +38,11 @@ def with_encoder(bundle: Bundle) -> Bundle:
     if parent := path_setting(config, "parent"):
         check_one_model(parent)
         return with_encoder_of(Bundle.open(parent), bundle)
-    if (
-        config["pretrained"] == "random"
-        or "architecture" in network
-        or not (encoder := encoder_of(config["pretrained"]))
-    ):
+    if config["pretrained"] == "random":  # what the recipe freezes for its weights' sake must then learn
+        recipe = read_json(bundle.root / "configs" / "train.json")
+        thawed = recipe["pretrained"] != "random" and network.get("frozen", 0) == recipe["network_def"].get("frozen")
+        return bundle.changed({"network_def#frozen": 0}) if thawed and "frozen" in network else bundle
+    if "architecture" in network or not (encoder := encoder_of(config["pretrained"])):
         return bundle
     return bundle.changed({"network_def#encoder": encoder})
 

@@ -212,6 +212,10 @@ def test_a_baseline_is_one_override(training, monai_run, demo_nodules, tmp_path,
     shutil.rmtree(tmp_path / "run")
 
 
+def test_random_weights_are_not_frozen(tiny_run):
+    assert Model.load(tiny_run("derm7pt_hiervit")).bundle.config["network_def"]["frozen"] == 0
+
+
 def test_a_frozen_encoders_features_are_computed_once(training, monai_run, monkeypatch, tmp_path):
     whole, stem = [], ViTEncoder.stem
 
@@ -222,7 +226,7 @@ def test_a_frozen_encoders_features_are_computed_once(training, monai_run, monke
         return stem(self, pixels, keep, trace)
 
     monkeypatch.setattr(ViTEncoder, "stem", counted)
-    table, frozen = kept_inputs.lesions(tmp_path / "data", 0, 30), {"network_def#frozen": "all", "views": 2}
+    table, frozen = kept_inputs.lesions(tmp_path / "data", 0, 30), {"network_def#frozen": 1, "views": 2}
     own = partial(training, "derm7pt_hiervit", dataset_dir=table, cache_dir="cache", epochs=3, **frozen)
     monai_run(**own("first"))
     splits = pd.read_csv("first/splits.csv")
