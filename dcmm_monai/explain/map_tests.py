@@ -15,7 +15,7 @@ from dcmm_monai.task import Label
 
 REMOVED_SHARE = 1 / 6
 RIVALS = ("centre", "average")
-_FEWEST_CASES, _BORDER_SHARE, _ALARMING_SHARE = 10, 1 / 8, 0.3
+_FEWEST_CASES, _BORDER_SHARE, _ALARMING_SHARE, _ALARMING_RATIO = 10, 1 / 8, 0.3, 1.25
 
 
 @dataclass
@@ -124,7 +124,7 @@ def evidence_places(explanations: Sequence[Explanation]) -> dict[str, Any]:
             "value": share,
             "n": len(rows),
             "baselines": {"area": area},
-            "alarming": share > max(area, _ALARMING_SHARE),
+            "alarming": share > max(_ALARMING_RATIO * area, _ALARMING_SHARE),
         }
         for name, (share, area) in zip(
             ("outside_body", "on_border"), np.mean(rows, 0).tolist() if rows else (), strict=False

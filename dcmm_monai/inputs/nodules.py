@@ -74,7 +74,8 @@ class NoduleInput(Input):
         if masks is None:
             return ""
         middle = slice(masks.shape[-1] // 4, -(masks.shape[-1] // 4))
-        doubted = presence is not None and np.average(presence, weights=samples.weights) < 0
+        # The presence score is strict, so as to catch a stray click. Whoever draws a mask has looked at the place.
+        doubted = presence is not None and not samples.outlined.any() and presence @ samples.weights < 0
         return NO_NODULE if doubted or masks[..., middle, middle].max() <= 0.5 else ""
 
     def own_view(self, samples: Samples, row: int) -> View:

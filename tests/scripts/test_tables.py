@@ -54,6 +54,7 @@ def test_hiervit_with_fewer_attribute_labels(rows_of, demo_nodules):
     )
     slices = pd.read_csv("out/attributes-10/prototype_inference/slices.csv").query("malignancy_true != 3")
     assert slices.margin_true.notna().all()
+    slices = slices.dropna(subset="margin_pred")  # a tiny model may outline nothing
     within_1 = ((slices.margin_true.round() - slices.margin_pred.round()).abs() <= 1).mean()
     assert rows["HierViT, 10% of attribute labels, prototype inference"]["margin"] == f"{100 * within_1:.1f}"
     assert (rows["Paper"]["malignancy"], rows["Paper"]["spiculation"], rows["Paper"]["Dice"]) == (

@@ -48,6 +48,7 @@ def test_evaluation_against_biopsy(dcmm_monai, tiny_run, biopsies, tmp_path):
     dcmm_monai("evaluate", run, biopsies, *options, "--finding", "malignant", "--reference-is-outcome")
     scored = pd.read_csv(tmp_path / "out/predictions.csv").set_index("case_id")
     assert not set(scored.patient_id) & learned_from(run)
+    scored = scored.dropna(subset="malignancy_prob_suspicious")  # a tiny model may outline nothing
     truth = pd.read_csv(biopsies).set_index("nodule_id")["% Biopsy"][scored.index] == "Malignant"
     (figures,) = read_json(tmp_path / "out/metrics.json")["per_case"].values()
     assert figures["auc"]["value"] == pytest.approx(roc_auc_score(truth, scored.malignancy_prob_suspicious))

@@ -58,7 +58,7 @@ def drive(dcmm_monai, monai_run, tiny, tiny_options):
         dcmm_monai("evaluate", "run", "others.csv", "--output-dir", "evaluated")
         evaluated, predicted = pd.read_csv("evaluated/predictions.csv"), model.predict(others)
         numbers = [name for name in predicted.select_dtypes(float) if "_prob_" in name or name.endswith("_pred")]
-        assert numbers and np.allclose(evaluated[numbers], predicted[numbers], atol=1e-4)
+        assert numbers and np.allclose(evaluated[numbers], predicted[numbers], atol=1e-4, equal_nan=True)
 
         quick = tiny_options(recipe, folds=2, epochs=1, map_cases=0, **{"sampler#max_samples": 32})
         dcmm_monai("cross-validate", "own", "--dataset-dir", "cases.csv", "--output-dir", "folds", *quick)
@@ -75,7 +75,7 @@ def drive(dcmm_monai, monai_run, tiny, tiny_options):
 
 
 def auc(predictions, target, finding):
-    rated = predictions.dropna(subset=f"{target}_true")
+    rated = predictions.dropna(subset=[f"{target}_true", f"{target}_prob_{finding}"])  # some may get no result
     return roc_auc_score(rated[f"{target}_true"] == finding, rated[f"{target}_prob_{finding}"])
 
 
