@@ -22,7 +22,7 @@ Corrected = dict[str, dict[str, Explanation]]  # by attribute and value
 
 
 @dataclass(frozen=True)
-class Step:
+class Bar:
     """Attributes:
     start, term: where it begins, and what it adds. A rating that the result is no sum of has None.
     detail: what the term stands for in this case, such as its rating.
@@ -45,7 +45,7 @@ class Waterfall:
     """
 
     why: Explanation
-    steps: list[Step]
+    steps: list[Bar]
     limits: list[float]
     low: float
     high: float
@@ -60,7 +60,7 @@ def waterfall(why: Explanation) -> Waterfall:
     places = dict(zip(terms, ends, strict=False))
     names = dict.fromkeys([*terms, *(label.name for label in why.task.attributes)])
     steps = [
-        Step(
+        Bar(
             name,
             wording.term_name(why, name),
             places.get(name, 0),
